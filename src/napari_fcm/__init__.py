@@ -1,0 +1,31 @@
+"""Fuzzy c-means segmentation of 2D images and 3D volumes. Importing this loads no Qt or napari."""
+
+from importlib.metadata import version
+
+from napari_fcm.analysis.brain import brain_mask
+from napari_fcm.analysis.doubt import doubtful_regions, uncertainty
+from napari_fcm.analysis.lookalike import similar_region
+from napari_fcm.analysis.regions import regions
+from napari_fcm.analysis.scores import score
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import Settings
+from napari_fcm.pipeline.compare import compare
+from napari_fcm.pipeline.result import Result
+from napari_fcm.pipeline.run import segment
+from napari_fcm.pipeline.suggest import suggest_classes
+
+__version__ = version("napari-fcm")
+__all__ = [
+    "InputError",
+    "Result",
+    "Settings",
+    "brain_mask",
+    "compare",
+    "doubtful_regions",
+    "regions",
+    "score",
+    "segment",
+    "similar_region",
+    "suggest_classes",
+    "uncertainty",
+]

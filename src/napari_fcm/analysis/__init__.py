@@ -1,0 +1,1 @@
+"""Around a fit: preparation, masks, scores, volumes, doubt and clean-up."""

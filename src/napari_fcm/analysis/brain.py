@@ -1,0 +1,150 @@
+"""Finding the brain in an MRI of the head, by morphology on a coarse grid.
+
+Lengths are millimetres of an adult head, scaled to the head in the image, so that neither the
+unit of the spacing nor the species' size matters.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from napari_fcm.core.checks import as_numbers, as_spacing
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.layout import bounding_box
+from napari_fcm.core.types import Array
+
+_HEAD_WIDTH = 180
+_TISSUE = 0.52  # of the brightness at the head's middle: between CSF and grey matter on T1
+_BRIDGES = (4, 5.5, 7, 9)  # erosions tried in turn, until the core lets go of the scalp
+_SCALP = 7
+_SULCI = 10
+_RIM = 1.6
+_MARGIN = 14
+
+
+def _largest(parts: Array) -> Array:
+    labels, count = ndimage.label(parts)
+    return np.asarray(labels == np.bincount(labels.ravel())[1:].argmax() + 1) if count else parts
+
+
+@dataclass(frozen=True)
+class _Coarse:
+    image: Array  # block means, with an empty margin
+    spacing: Array  # in mm of an adult head
+    factors: Array
+    margin: Array
+
+    @classmethod
+    def of(cls, image: Array, spacing: Array, voxel: float) -> "_Coarse":
+        sparse = np.nan_to_num(image[(slice(None, None, 2),) * image.ndim], posinf=0, neginf=0)
+        floor, top = np.quantile(sparse.astype(np.float32), [0.02, 0.99])
+        if top <= floor:
+            raise InputError("No head was found: the image is almost blank. Give a mask.")
+        occupied = np.nonzero(sparse > floor + 0.25 * (top - floor))
+        extents = [2 * np.ptp(np.quantile(axis[::7], [0.002, 0.998])) + 1 for axis in occupied]
+        millimetres = spacing * _HEAD_WIDTH / np.sort(extents * spacing)[-2]
+        factors = np.clip(np.round(voxel / millimetres), 1, image.shape).astype(int)
+        means = np.nan_to_num(image.astype(np.float32), copy=False, nan=floor, posinf=0, neginf=0)
+        for axis, factor in enumerate(factors):
+            along = np.moveaxis(means, axis, 0)
+            whole = len(along) // factor * factor
+            total = sum(along[start:whole:factor] for start in range(factor))
+            means = np.moveaxis(total / np.float32(factor), 0, axis)
+        steps = millimetres * factors
+        margin = np.minimum(np.ceil(_MARGIN / steps), 16).astype(int)
+        return cls(np.ascontiguousarray(means) - np.float32(floor), steps, factors, margin)
+
+    def depth(self, region: Array) -> Array:
+        return np.asarray(ndimage.distance_transform_edt(region, self.spacing))
+
+    def tissue(self) -> tuple[Array, Array]:
+        """Bright tissue, and the whole head with its cavities filled."""
+        bright = self.image > 0.25 * np.quantile(self.image, 0.99)
+        head = bright.copy()
+        for axis in range(bright.ndim):  # Between bright voxels along any line is inside.
+            after = np.maximum.accumulate(bright, axis)
+            head |= after & np.flip(np.maximum.accumulate(np.flip(bright, axis), axis), axis)
+        depth = self.depth(np.pad(head, 1))[(slice(1, -1),) * head.ndim]
+        middle = self.image[depth > 0.45 * depth.max()]
+        return self.image > _TISSUE * np.quantile(middle, 0.75), head
+
+    def brain(self, tissue: Array, head: Array) -> Array:
+        """The tissue that stays in one piece with the head's core when thin bridges are cut."""
+        thickness, outer = self.depth(tissue), self.depth(head) < _SCALP + _BRIDGES[0]
+        for erosion in _BRIDGES:
+            core = _largest(thickness > erosion)
+            if np.count_nonzero(core & outer) < 0.005 * np.count_nonzero(core):
+                break
+        else:  # There is no scalp to let go of.
+            erosion = _BRIDGES[0]
+            core = _largest(thickness > erosion)
+        if not core.any():
+            return core
+        steps = max(1, round((erosion + 5) / self.spacing.min()))
+        near = self.depth(~core) <= erosion + 3
+        return np.asarray(ndimage.binary_dilation(core, iterations=steps, mask=tissue & near))
+
+
+def _checked(image: ArrayLike, spacing: float | Sequence[float] | None) -> tuple[Array, Array]:
+    array = as_numbers(image, "image")
+    steps = np.array(as_spacing(spacing, array.ndim))[np.array(array.shape) > 1]
+    if len(steps) not in (2, 3):
+        raise InputError(f"A brain mask needs a 2D or 3D image, but its shape is {array.shape}.")
+    return array.squeeze(), steps
+
+
+def brain_mask(image: ArrayLike, spacing: float | Sequence[float] | None = None) -> Array:
+    """Find the brain, with the CSF around it, in a T1 image of a whole head.
+
+    Parameters
+    ----------
+    image : array of 2 or 3 dimensions
+    spacing : float or sequence of float, optional
+        The voxel's size along each axis, in any unit.
+
+    Returns
+    -------
+    mask : bool array of the image's shape
+    """
+    array, steps = _checked(image, spacing)
+    coarse = _Coarse.of(array, steps, 2)
+    brain = coarse.brain(*coarse.tissue())
+    if not brain.any():
+        raise InputError("No brain was found in the image. Give a mask, or use another preset.")
+    box = bounding_box(brain)
+    padded = np.pad(brain[box], coarse.margin[:, None])
+    # One closing bridges the sulci; stopping it short leaves a rim of CSF.
+    inside = coarse.depth(ndimage.binary_fill_holes(coarse.depth(~padded) <= _SULCI))
+    inside = ndimage.gaussian_filter(inside.astype(np.float32), 1.5 / coarse.spacing)
+    for axis, (part, factor) in enumerate(zip(box, coarse.factors, strict=True)):
+        at = (np.arange(array.shape[axis]) + 0.5) / factor - 0.5 - part.start + coarse.margin[axis]
+        at = np.clip(at, 0, inside.shape[axis] - 1.001)
+        below = at.astype(int)
+        share = np.expand_dims((at - below).astype(np.float32), tuple(range(1, array.ndim - axis)))
+        inside = inside.take(below, axis) * (1 - share) + inside.take(below + 1, axis) * share
+    return np.asarray(inside > _SULCI - _RIM).reshape(np.shape(image))
+
+
+def _is_stripped(image: Array, spacing: Array) -> bool:
+    """Whether the background is zero and next to no tissue lies outside the brain."""
+    if np.count_nonzero(np.nan_to_num(image[(slice(None, None, 3),) * image.ndim]) == 0) < (
+        0.05 * image.size / 3**image.ndim
+    ):
+        return False
+    coarse = _Coarse.of(image, spacing, 3)
+    tissue = coarse.tissue()[0]
+    core = _largest(coarse.depth(tissue) > _BRIDGES[0])
+    if not core.any():
+        return True
+    # A skull is a dark gap: on a line from the middle, scalp lies beyond it and far from the core.
+    return np.count_nonzero(tissue & (coarse.depth(~core) > 12)) < 0.05 * np.count_nonzero(tissue)
+
+
+def automatic_mask(image: Array, spacing: Sequence[float]) -> Array:
+    """A stripped scan's non-zero voxels, or else the brain within a whole head."""
+    if _is_stripped(*_checked(image, spacing)):
+        return np.asarray(image != 0)
+    return brain_mask(image, spacing)

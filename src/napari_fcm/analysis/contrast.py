@@ -1,0 +1,92 @@
+"""Local contrast: bright objects on a dark, uneven background, each scaled to about 1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from napari_fcm.analysis.smoothing import box, gaussian, per_axis
+from napari_fcm.core.layout import Neighbourhood, locate, sample_ranks
+from napari_fcm.core.polynomial import Basis, Positions, combine, least_squares
+from napari_fcm.core.types import Array
+
+_SAMPLE = 20_000
+_DEGREE = 4
+_BACKGROUND_QUANTILE = 0.1
+_LARGEST_RADIUS = 16
+_NOISE_MARGIN = 8  # an object is at least this many times the smoothed noise
+_PEAK = 0.9
+
+
+def _background(image: Array, mask: Array, basis: Basis, positions: Positions) -> tuple[Array, float]:
+    """A smooth surface under the image, by quantile regression, and the noise around it."""
+    flat = locate(mask, sample_ranks(np.count_nonzero(mask), _SAMPLE))
+    indices = np.array(np.unravel_index(flat, mask.shape))
+    design, values = basis.at(positions, indices), image[tuple(indices)]
+    above = values - np.quantile(values, _BACKGROUND_QUANTILE)
+    # Curved terms are restrained, or the surface would rise into a large object.
+    ridge = 2e-4 * (basis.degrees > 1)
+    for _ in range(10):
+        side = np.where(above > 0, _BACKGROUND_QUANTILE, 1 - _BACKGROUND_QUANTILE)
+        weights = side / (np.abs(above) + 0.02 * values.std() + 1e-12)
+        coefficients = least_squares(design, values, weights, ridge)
+        above = values - combine(coefficients[None], design)[0]
+    return coefficients, float(np.quantile(above, 0.3) - np.quantile(above, 0.03)) / 1.36
+
+
+def _typical_object(signal: Array, mask: Array, grid: Neighbourhood) -> tuple[float, float]:
+    """The median brightness and the radius of objects that end at half that brightness.
+
+    Haze and rare very bright objects each offer another such brightness. The search starts from
+    the value on the steepest edges and comes down, so that it stops before it reaches the haze.
+    """
+    axes = [axis for axis in range(3) if np.isfinite(grid.steps[axis]) and mask.shape[axis] > 1]
+    steepness = np.zeros_like(signal)
+    for axis in axes:
+        steepness += np.square(np.gradient(signal, grid.steps[axis], axis=axis))
+    values, weights = signal[mask], np.square(steepness[mask], dtype=np.float64)
+    if not weights.any():
+        return 0, 1
+    edge = float(np.average(values, weights=weights))
+    bright = np.sort(values[values > edge / 50])
+    for _ in range(50):
+        level = float(bright[(np.searchsorted(bright, edge) + len(bright) - 1) // 2]) if edge else 0
+        edge = level / 2
+    objects = signal > edge
+    faces = sum(np.count_nonzero(np.diff(objects, axis=axis)) / grid.steps[axis] for axis in axes)
+    radius = 1.4 * len(axes) * np.count_nonzero(objects) / max(faces, 1)
+    return level, float(np.clip(radius, 1, _LARGEST_RADIUS))
+
+
+@dataclass(frozen=True)
+class LocalContrast:
+    basis: Basis
+    background: Array
+    level: float
+    radius: float
+
+    @staticmethod
+    def _smoothed(image: Array, mask: Array, grid: Neighbourhood) -> Array:
+        return gaussian(image, mask, per_axis(1, grid))
+
+    @classmethod
+    def measure(
+        cls, image: Array, mask: Array, grid: Neighbourhood, positions: Positions
+    ) -> "LocalContrast":
+        smooth, basis = cls._smoothed(image, mask, grid), Basis.over(mask, positions, _DEGREE)
+        background, noise = _background(smooth, mask, basis, positions)
+        signal = np.maximum(smooth - basis.evaluate(background, positions), 0)
+        level, radius = _typical_object(signal, mask, grid)
+        return cls(basis, background, max(level, _NOISE_MARGIN * noise, 1e-3), radius)
+
+    @property
+    def reach(self) -> int:
+        return round(3 * self.radius) + 5
+
+    def apply(self, image: Array, mask: Array, grid: Neighbourhood, positions: Positions) -> Array:
+        signal = self._smoothed(image, mask, grid) - self.basis.evaluate(self.background, positions)
+        signal = np.maximum(signal, 0) * mask
+        peak = ndimage.uniform_filter(signal, box(0.8 * self.radius, grid))
+        peak = ndimage.maximum_filter(peak, box(self.radius, grid))
+        peak = ndimage.uniform_filter(peak, box(self.radius / 2, grid))
+        return np.asarray(np.minimum(signal / np.maximum(peak, self.level), _PEAK))

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: settings, methods, the solver and its kernels."""

@@ -1,0 +1,180 @@
+"""Filters over a window of flat offsets. Voxels outside the mask hold 0 and never count."""
+
+from typing import Any
+
+import numpy as np
+
+from napari_fcm.core.kernels.maths import (
+    LOG2_E,
+    ONE,
+    TINY,
+    ZERO,
+    exp2,
+    fill,
+    helper,
+    kernel,
+    larger,
+    smaller,
+    stencil,
+)
+from napari_fcm.core.types import Array
+
+
+@kernel
+def weighted_sum(tiles: Array, source: Array, offsets: Array, weights: Array, out: Array) -> None:
+    for tile in range(len(tiles)):
+        start, stop = tiles[tile, 0], tiles[tile, 1]
+        stencil(source, start, offsets, weights, out[start:stop])
+
+
+@kernel
+def median(
+    tiles: Array,
+    source: Array,
+    inside: Array,
+    offsets: Array,
+    network: Array,
+    out: Array,
+    rows: Array,
+) -> None:
+    """Sort the windows of many voxels at once, by a network of comparisons between rows."""
+    for tile in range(len(tiles)):
+        for start in range(tiles[tile, 0], tiles[tile, 1], rows.shape[1]):
+            n = smaller(rows.shape[1], tiles[tile, 1] - start)
+            counts = rows[offsets.size, :n]
+            fill(counts, ZERO)
+            for tap in range(offsets.size):
+                row, x, valid = rows[tap], source[start + offsets[tap] :], inside[start + offsets[tap] :]
+                for i in range(n):
+                    value = x[i]
+                    row[i] = value if valid[i] else np.float32(np.inf)
+                    counts[i] += ONE if valid[i] else ZERO
+            for pair in range(len(network)):
+                low, high = rows[network[pair, 0]], rows[network[pair, 1]]
+                for i in range(n):
+                    a, b = low[i], high[i]
+                    low[i], high[i] = smaller(a, b), larger(a, b)
+            for i in range(n):
+                if inside[start + i]:
+                    count = int(counts[i])
+                    out[start + i] = (rows[(count - 1) // 2, i] + rows[count // 2, i]) / 2
+
+
+@helper
+def _squared_steps(source: Array, start: int, offset: int, out: Array) -> None:
+    fill(out, ZERO)
+    for c in range(len(source)):
+        here, there = source[c, start:], source[c, start + offset :]
+        for i in range(out.size):
+            out[i] += (here[i] - there[i]) * (here[i] - there[i])
+
+
+@helper
+def _add_neighbour(
+    source: Array, at: int, weight: Array, total: Array, out: Array, start: int
+) -> None:
+    for i in range(total.size):
+        total[i] += weight[i]
+    for c in range(len(source)):
+        x, mean = source[c, at:], out[c, start:]
+        for i in range(total.size):
+            mean[i] += weight[i] * x[i]
+
+
+@helper
+def _finish_mean(source: Array, start: int, own: Any, total: Array, out: Array) -> None:
+    for c in range(len(source)):
+        x, mean = source[c, start:], out[c, start:]
+        for i in range(total.size):
+            mean[i] = (mean[i] + own * x[i]) / (total[i] + own)
+
+
+@kernel
+def similarity_mean(
+    tiles: Array,
+    source: Array,
+    inside: Array,
+    offsets: Array,
+    closeness: Array,
+    out: Array,
+    rows: Array,
+) -> None:
+    """FGFCM's mean: neighbours count by `closeness` and by likeness, against the local spread."""
+    for tile in range(len(tiles)):
+        start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
+        step, spread, total = rows[0, :n], rows[1, :n], rows[2, :n]
+        fill(spread, ZERO)
+        fill(total, ZERO)
+        for offset in offsets:
+            _squared_steps(source, start, offset, step)
+            valid = inside[start + offset :]
+            for i in range(n):
+                counted = ONE if valid[i] else ZERO
+                spread[i] += counted * step[i]
+                total[i] += counted
+        for i in range(n):
+            spread[i] = -LOG2_E / np.float32(6) * total[i] / larger(spread[i], TINY)
+        fill(total, ZERO)
+        for tap in range(offsets.size):
+            _squared_steps(source, start, offsets[tap], step)
+            valid, close = inside[start + offsets[tap] :], closeness[tap]
+            for i in range(n):
+                step[i] = exp2(step[i] * spread[i]) * (close if valid[i] else ZERO)
+            _add_neighbour(source, start + offsets[tap], step, total, out, start)
+        _finish_mean(source, start, np.float32(1e-20), total, out)
+
+
+@kernel
+def non_local_mean(
+    tiles: Array,
+    first: int,
+    last: int,
+    source: Array,
+    inside: Array,
+    search: Array,
+    patch: Array,
+    patch_weights: Array,
+    depth: int,
+    expected: Any,
+    sharpness: Any,
+    out: Array,
+    buffers: Array,
+    origin: int,
+) -> None:
+    """Average voxels whose patches look alike, writing `tiles[first:last]`.
+
+    The other tiles are a halo. `search` holds positive offsets, each of which serves both of its
+    ends. A patch is `patch` within a plane, repeated at plus and minus `depth`. `buffers` start
+    as zeros, and their index 0 is voxel `origin`.
+    """
+    excess, planar, weights, totals = buffers[0], buffers[1], buffers[2], buffers[3]
+    for offset in search:
+        for tile in range(len(tiles)):
+            start, stop = tiles[tile, 0], tiles[tile, 1]
+            row, here, there = excess[start - origin : stop - origin], inside[start:], inside[start + offset :]
+            _squared_steps(source, start, offset, row)
+            for i in range(row.size):
+                row[i] = (row[i] - expected) * (ONE if here[i] & there[i] else ZERO)
+        for tile in range(len(tiles)):
+            at, n = tiles[tile, 0] - origin, tiles[tile, 1] - tiles[tile, 0]
+            row, here = planar[at : at + n], inside[at + origin :]
+            stencil(excess, at, patch, patch_weights, row)
+            for i in range(n):
+                row[i] *= ONE if here[i] else ZERO
+        for tile in range(last):
+            start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
+            at = start - origin
+            if start + n + offset <= tiles[first, 0]:
+                continue
+            below, level, above = planar[at - depth :], planar[at:], planar[at + depth :]
+            row, here, there = weights[at : at + n], inside[start:], inside[start + offset :]
+            for i in range(n):
+                likeness = exp2(-sharpness * larger(below[i] + level[i] + above[i], ZERO))
+                row[i] = likeness * (ONE if here[i] & there[i] else ZERO)
+            if tile >= first:
+                total = totals[at : at + n]
+                _add_neighbour(source, start + offset, row, total, out, start)
+                _add_neighbour(source, start - offset, weights[at - offset :], total, out, start)
+    for tile in range(first, last):
+        start, stop = tiles[tile, 0], tiles[tile, 1]
+        _finish_mean(source, start, ONE, totals[start - origin : stop - origin], out)

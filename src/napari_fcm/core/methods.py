@@ -1,0 +1,150 @@
+"""The methods. Each is a declaration of its parts; the one solver runs them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_fcm.core import filters
+from napari_fcm.core.kernels import sweep
+from napari_fcm.core.layout import Neighbourhood, Voxels
+from napari_fcm.core.types import Array
+
+if TYPE_CHECKING:
+    from napari_fcm.core.settings import Settings
+
+# Packed images, each with its weight in the cost.
+Terms = list[tuple[float, Array]]
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """A neighbour term: each voxel sends a message per class, and hears their weighted sum."""
+
+    message: int
+    shifts: Array
+    weights: Array | float = 1.0
+    averaged: bool = False  # divide the sum by the number of voxels heard
+    powers: tuple[float, float] = (1, 0)  # (p, q): with q > 0, u becomes u^p sum^q
+    in_turns: bool = False  # update the two colours of a chequerboard alternately
+
+
+def _raw(voxels: Voxels, settings: Settings) -> Terms:
+    return [(1, voxels.values)]
+
+
+@dataclass(frozen=True)
+class Method:
+    source: str
+    parameters: tuple[str, ...] = ()
+    terms: Callable[[Voxels, Settings], Terms] = _raw
+    # The last argument is the noise's variance.
+    coupling: Callable[[Neighbourhood, Settings, float], Coupling] | None = None
+    finish: Callable[[Voxels, Settings], Array] | None = None
+    self_tuning: bool = False
+    # How far, in window radii, a voxel can measurably affect another: the halo of a block.
+    reach: int = 1
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def gaussian_kernel(self) -> bool:
+        return "sigma" in self.parameters
+
+
+def _with_mean(voxels: Voxels, settings: Settings) -> Terms:
+    return [(1, voxels.values), (settings.alpha, filters.local_mean(voxels, settings.radius))]
+
+
+def _with_median(voxels: Voxels, settings: Settings) -> Terms:
+    return [(1, voxels.values), (settings.alpha, filters.local_median(voxels, settings.radius))]
+
+
+def blend(terms: Terms) -> Array:
+    """The one image whose nearest centre has the lowest Euclidean cost."""
+    if len(terms) == 1:
+        return terms[0][1]
+    total = sum(weight for weight, _ in terms)
+    return np.asarray(sum(np.float32(weight / total) * values for weight, values in terms))
+
+
+def _blended_with_mean(voxels: Voxels, settings: Settings) -> Terms:
+    return [(1, blend(_with_mean(voxels, settings)))]
+
+
+def _similarity_mean(voxels: Voxels, settings: Settings) -> Terms:
+    return [(1, filters.similarity_mean(voxels, settings.radius))]
+
+
+def _reconstructed(voxels: Voxels, settings: Settings) -> Terms:
+    opened = filters.open_by_reconstruction(voxels, settings.radius)
+    return [(1, -filters.open_by_reconstruction(voxels.holding(-opened), settings.radius))]
+
+
+def _median_memberships(memberships: Voxels, settings: Settings) -> Array:
+    medians = filters.local_median(memberships, settings.radius)
+    # Where no class holds half the window, every median can be 0.
+    undecided = medians.sum(axis=0) < 1e-20
+    medians[:, undecided] = memberships.values[:, undecided]
+    medians /= medians.sum(axis=0)
+    return medians
+
+
+def _mean_cost(grid: Neighbourhood, settings: Settings, variance: float) -> Coupling:
+    shifts = grid.window(settings.radius, centre=False)
+    return Coupling(sweep.COST, shifts, settings.alpha, averaged=True)
+
+
+def _doubted_cost(grid: Neighbourhood, settings: Settings, variance: float) -> Coupling:
+    shifts = grid.window(settings.radius, centre=False)
+    return Coupling(sweep.DOUBTED_COST, shifts, 1 / (1 + grid.lengths(shifts)))
+
+
+def _window_vote(grid: Neighbourhood, settings: Settings, variance: float) -> Coupling:
+    shifts = grid.window(settings.radius, centre=True)
+    return Coupling(sweep.OWN_MEMBERSHIP, shifts, averaged=True, powers=(settings.p, settings.q))
+
+
+def _rivals_penalty(grid: Neighbourhood, settings: Settings, variance: float) -> Coupling:
+    shifts = grid.window(1, centre=False)
+    faces = shifts[np.abs(shifts).sum(axis=1) == 1]
+    return Coupling(sweep.RIVAL_WEIGHT, faces, settings.alpha * variance, in_turns=True)
+
+
+_CHEN = "Chen and Zhang 2004"
+_WINDOW = ("alpha", "radius")
+_KERNEL = (*_WINDOW, "sigma")
+# Memberships that depend on each other creep on in a few voxels long after the labels settle.
+_LOOSE = {"tol": 1e-3}
+
+METHODS: dict[str, Method] = {
+    "adaptive": Method(
+        "napari-fcm", ("smoothing", "mixed"), self_tuning=True, defaults={"scale_channels": True}
+    ),
+    "fcm": Method("Bezdek 1981", reach=0),
+    "fcm_s": Method("Ahmed et al. 2002", _WINDOW, coupling=_mean_cost, defaults=_LOOSE),
+    "fcm_s1": Method(_CHEN, _WINDOW, _with_mean),
+    "fcm_s2": Method(_CHEN, _WINDOW, _with_median),
+    "lfcm": Method(_CHEN, _WINDOW, _with_mean, defaults={"alpha": 0.6, "max_iter": 100}),
+    "kfcm": Method(_CHEN, ("sigma",), reach=0),
+    "kfcm_s": Method(_CHEN, _KERNEL, coupling=_mean_cost, defaults=_LOOSE),
+    "kfcm_s1": Method(_CHEN, _KERNEL, _with_mean),
+    "kfcm_s2": Method(_CHEN, _KERNEL, _with_median),
+    "flicm": Method(
+        "Krinidis and Chatzis 2010", ("radius",), coupling=_doubted_cost, reach=12, defaults=_LOOSE
+    ),
+    "sfcm": Method(
+        "Chuang et al. 2006",
+        ("radius", "p", "q"),
+        coupling=_window_vote,
+        defaults={"radius": 2, **_LOOSE},
+    ),
+    "rfcm": Method("Pham 2001", ("alpha",), coupling=_rivals_penalty, reach=12, defaults=_LOOSE),
+    "enfcm": Method("Szilágyi et al. 2003", _WINDOW, _blended_with_mean),
+    "fgfcm": Method("Cai et al. 2007", ("radius",), _similarity_mean),
+    "frfcm": Method(
+        "Lei et al. 2018", ("radius",), _reconstructed, finish=_median_memberships, reach=24
+    ),
+}

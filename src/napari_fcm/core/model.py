@@ -1,0 +1,152 @@
+"""A fitted model: all that is needed to label an image, or any block of it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_fcm.core import noise as noises
+from napari_fcm.core.bias import BiasField
+from napari_fcm.core.distances import centre_gaps
+from napari_fcm.core.kernels import sweep
+from napari_fcm.core.layout import Neighbourhood, Voxels
+from napari_fcm.core.methods import METHODS, Coupling, Method, Terms
+from napari_fcm.core.polynomial import Positions
+from napari_fcm.core.scaling import Scaling
+from napari_fcm.core.settings import Settings
+from napari_fcm.core.solver import Classes, Sweeper, hold_still, iterate
+from napari_fcm.core.threads import chunks, parallel_map
+from napari_fcm.core.types import Array, Job, Progress
+
+_SIGMA_OF_RANGE = 0.6
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """What is measured on an image before any class is sought."""
+
+    settings: Settings
+    scaling: Scaling
+    noise: noises.Noise
+    field: BiasField | None = None
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.settings.method]
+
+    def corrected_terms(self, voxels: Voxels, positions: Positions) -> Terms:
+        if self.field is not None:
+            voxels = self.field.correct(voxels, positions, self.scaling.zero)
+        return self.method.terms(voxels, self.settings)
+
+    def terms(self, raw: Voxels, positions: Positions) -> Job[Terms]:
+        """The images that the costs are computed on."""
+        voxels = raw.holding(self.scaling.scaled(raw.values))
+        if self.method.self_tuning:
+            voxels = yield from noises.denoise(voxels, self.noise, self.settings.smoothing)
+        return self.corrected_terms(voxels, positions)
+
+    def coupling(self, grid: Neighbourhood) -> Coupling | None:
+        couple = self.method.coupling
+        return None if couple is None else couple(grid, self.settings, self.noise.variance)
+
+    def sweeper(self, terms: Terms, where: Voxels | None = None) -> Sweeper:
+        """A sweeper for this method. Without `where`, voxels have no neighbours."""
+        sigma = None
+        if self.method.gaussian_kernel:
+            given = self.settings.sigma
+            sigma = _SIGMA_OF_RANGE if given is None else given / float(self.scaling.scale[0])
+        if where is None:
+            return Sweeper(terms, self.settings, sigma=sigma)
+        coupling = self.coupling(where.neighbourhood)
+        return Sweeper(terms, self.settings, sigma=sigma, mask=where.mask, coupling=coupling)
+
+    def finished(self, u: Array, where: Voxels) -> Array:
+        finish = self.method.finish
+        return u if finish is None else finish(where.holding(u), self.settings)
+
+
+@dataclass(frozen=True)
+class Model:
+    conditioning: Conditioning
+    classes: Classes  # in label order; its handicap is what examples taught
+    sample: Array  # (channels, count) of the scaled image, as the classes see it
+
+    @property
+    def settings(self) -> Settings:
+        return self.conditioning.settings
+
+    def with_settings(self, settings: Settings) -> "Model":
+        """The same fit under settings that differ only in what acts after a fit."""
+        return replace(self, conditioning=replace(self.conditioning, settings=settings))
+
+    @property
+    def balanced(self) -> Classes:
+        """The classes, with the user's balance added to what examples taught."""
+        if not any(self.settings.balance):
+            return self.classes
+        taught = 0 if self.classes.handicap is None else self.classes.handicap
+        units = centre_gaps(self.classes.centres, self.classes.metric)
+        return replace(self.classes, handicap=taught - np.array(self.settings.balance) * units)
+
+    def _vote(self, grid: Neighbourhood) -> tuple[Coupling | None, float]:
+        if not self.conditioning.method.self_tuning or self.settings.mixed:
+            return None, 0
+        noise, smoothing = self.conditioning.noise, self.settings.smoothing
+        return noises.vote(grid, noise, self.classes.centres, smoothing)
+
+    def halo(self, grid: Neighbourhood) -> tuple[int, ...]:
+        """How many voxels around a block, per axis, its memberships depend on."""
+        conditioning = self.conditioning
+        reach = conditioning.method.reach * self.settings.radius
+        if conditioning.method.self_tuning:
+            reach = noises.denoising_reach(grid, conditioning.noise)
+            vote = self._vote(grid)[0]
+            reach += 0 if vote is None else noises.VOTES * int(vote.shifts.max())
+        return tuple(reach if radius else 0 for radius in grid.radii(max(self.settings.radius, 3)))
+
+    def _bounded(self, terms: Terms) -> Terms:
+        """In `adaptive`, a voxel beyond the outermost centre is sure, where FCM would doubt it."""
+        centres = self.classes.centres.astype(np.float32)
+        if not self.conditioning.method.self_tuning or centres.shape[1] > 1:
+            return terms
+        low, high = centres.min(), centres.max()
+        handicap = self.balanced.handicap
+        if handicap is not None:  # A border may have been moved beyond a centre.
+            gap = np.sqrt(centre_gaps(centres).min())
+            beyond = np.float32(max(np.ptp(handicap) / gap - gap, 0))
+            low, high = low - beyond, high + beyond
+        return [(weight, np.clip(values, low, high)) for weight, values in terms]
+
+    def pointwise(self, values: Array) -> Array:
+        """The memberships of scaled values whose neighbours are all like themselves."""
+        sweeper = self.conditioning.sweeper(self._bounded([(1, values.astype(np.float32))]))
+        sweeper.step(self.balanced)
+        return sweeper.take_memberships()
+
+    def memberships(self, terms: Terms, where: Voxels) -> Job[Array]:
+        """Packed memberships for these classes, which stay as they are."""
+        yield Progress("Labelling")
+        terms, settings = self._bounded(terms), self.settings
+        vote, floor = self._vote(where.neighbourhood)
+        if vote is None:
+            sweeper = self.conditioning.sweeper(terms, where)
+            rounds = settings.max_iter if self.conditioning.method.coupling else 1
+        else:
+            sweeper = Sweeper(terms, settings, floor=floor, mask=where.mask, coupling=vote)
+            rounds = noises.VOTES
+        until = {"stop": "memberships", "max_iter": rounds, "tol": 0 if vote else settings.tol}
+        yield from iterate(
+            sweeper, self.balanced, settings.model_copy(update=until), hold_still, "Labelling"
+        )
+        return self.conditioning.finished(sweeper.take_memberships(), where)
+
+
+def strongest(u: Array) -> Array:
+    """The label, from 1, of each voxel's largest membership."""
+    labels, u = np.empty(u.shape[1], np.uint8), np.ascontiguousarray(u)
+
+    def work(part: slice) -> None:
+        sweep.strongest(u, part.start, labels[part], np.empty(part.stop - part.start, np.float32))
+
+    parallel_map(work, chunks(len(labels), 1 << 17))
+    return labels

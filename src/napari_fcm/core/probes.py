@@ -1,0 +1,47 @@
+"""A sample of voxels whose neighbours can be read, for estimates that need no full pass."""
+
+import numpy as np
+
+from napari_fcm.core.layout import Voxels, locate, sample_ranks, unpack
+from napari_fcm.core.types import Array
+
+
+class Probes:
+    def __init__(self, voxels: Voxels, size: int) -> None:
+        self._mask = voxels.mask
+        self._dense = unpack(voxels.values, voxels.mask).reshape(len(voxels.values), -1)
+        self._flat = locate(voxels.mask, sample_ranks(voxels.count, size))
+        self.positions = np.array(np.unravel_index(self._flat, voxels.mask.shape))
+        self.values: Array = self._dense[:, self._flat]
+        # The axes along which voxels have neighbours, finest first.
+        steps, radii = voxels.neighbourhood.steps, voxels.neighbourhood.radii(1)
+        self.axes = sorted((axis for axis in (2, 1, 0) if radii[axis]), key=lambda a: steps[a])
+
+    def around(self, axes: list[int], steps: Array) -> tuple[Array, Array]:
+        """Read the neighbours at `steps`, of shape (taps, axes).
+
+        Returns their values, (channels, taps, probes), and which probes have all of them.
+        """
+        shape = self._mask.shape
+        strides = np.array([shape[1] * shape[2], shape[2], 1])
+        flat = np.clip(self._flat + (steps @ strides[axes])[:, None], 0, self._mask.size - 1)
+        whole = self._mask.reshape(-1)[flat].all(axis=0)
+        for axis in axes:
+            whole &= (self.positions[axis] > 0) & (self.positions[axis] < shape[axis] - 1)
+        return self._dense[:, flat], whole
+
+    def flatness(self) -> Array:
+        """Weights that are near 1 inside uniform regions, and near 0 on borders."""
+        unit = np.eye(len(self.axes), dtype=np.intp)
+        around, whole = self.around(self.axes, np.vstack([unit, -unit]))
+        if whole.sum() < 100:
+            return np.ones(len(whole))
+        steps = np.square(around - self.values[:, None]).sum(axis=(0, 1), dtype=np.float64)
+        weights: Array = whole / (1 + steps / max(np.median(steps[whole]), 1e-6)) ** 2
+        return weights
+
+
+def resample(weights: Array, size: int) -> Array:
+    """Indices, each as often as its weight asks: a weighted sample that needs no weights."""
+    totals = np.cumsum(weights)
+    return np.searchsorted(totals, (np.arange(size) + 0.5) / size * totals[-1])

@@ -1,0 +1,86 @@
+"""From the image's units to a range of about 0 to 1, so that no constant depends on the units."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_fcm.core.layout import sample_ranks
+from napari_fcm.core.threads import chunks, parallel_map
+from napari_fcm.core.types import Array
+
+_SAMPLE = 16384
+_CHUNK = 1 << 17
+_FENCE = 10  # in ranges; an isolated voxel beyond it is a detector fault
+
+
+def _paired_range(values: Array) -> tuple[float, float]:
+    """The extremes that two voxels in a row reach together, as a real object's do."""
+    return float(np.maximum(values[1:], values[:-1]).min()), float(
+        np.minimum(values[1:], values[:-1]).max()
+    )
+
+
+def _ranges(values: Array) -> tuple[float, float, float, float]:
+    """One channel's robust range, and its range without hot pixels."""
+    sample = np.sort(values[sample_ranks(len(values), _SAMPLE)]).astype(np.float64)
+    tail = 1 + len(sample) // 1000 if len(sample) >= 50 else 0
+    low, high = sample[tail], sample[-1 - tail]
+    lowest, highest = float(values.min()), float(values.max())
+    if max(highest - high, low - lowest) > _FENCE * (high - low):
+        paired_low, paired_high = _paired_range(values)
+        if max(high, paired_high) > min(low, paired_low):
+            lowest, highest = min(low, paired_low), max(high, paired_high)
+    return (low, high, lowest, highest) if high > low else (lowest, highest, lowest, highest)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Each attribute has one entry per channel, in the image's units."""
+
+    low: Array
+    high: Array
+    scale: Array
+    lowest: Array
+    highest: Array
+
+    @classmethod
+    def measure(cls, packed: Array) -> "Scaling":
+        low, high, lowest, highest = np.array([_ranges(channel) for channel in packed]).T
+        return cls(low, high, np.full(len(packed), (high - low).max() or 1), lowest, highest)
+
+    def equalised(self, noise: Array) -> "Scaling":
+        """Give the channels equal noise. Without noise, give them equal ranges."""
+        ranges = self.high - self.low
+        unit = np.where(ranges > 0, np.hypot(noise * self.scale, 0.02 * ranges), 1)
+        return replace(self, scale=unit * (ranges / unit).max())
+
+    def scaled(self, packed: Array) -> Array:
+        """Scale to float32. Hot pixels become the brightest, or darkest, ordinary value."""
+        out = np.empty(packed.shape, np.float32)
+        lowest, highest = self.to_scaled(np.array([self.lowest, self.highest]))
+        fence = _FENCE * np.maximum(highest - lowest, 1)
+
+        def work(part: slice) -> None:
+            for c, channel in enumerate(packed):
+                row = np.subtract(channel[part], self.low[c], dtype=np.float64)
+                row *= 1 / self.scale[c]
+                if row.max() > highest[c] + fence[c] or row.min() < lowest[c] - fence[c]:
+                    row[row > highest[c] + fence[c]] = highest[c]
+                    row[row < lowest[c] - fence[c]] = lowest[c]
+                out[c, part] = row
+
+        parallel_map(work, chunks(packed.shape[1], _CHUNK))
+        return out
+
+    def to_scaled(self, centres: Array) -> Array:
+        scaled: Array = (centres - self.low) / self.scale
+        return scaled
+
+    def to_image(self, centres: Array) -> Array:
+        unscaled: Array = centres * self.scale + self.low
+        return unscaled
+
+    @property
+    def zero(self) -> Array:
+        """Where the image's 0 lies in scaled units."""
+        return self.to_scaled(np.zeros(len(self.low)))

@@ -1,0 +1,92 @@
+"""Learning from examples: which class has which number, and where the borders lie."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from napari_fcm.core.distances import squared_distances
+from napari_fcm.core.layout import sample_ranks
+from napari_fcm.core.model import Model
+from napari_fcm.core.solver import Classes, iterate, weighted_means
+from napari_fcm.core.types import Array, finish
+
+_MOST_EXAMPLES = 40_000
+# Neighbouring examples share their errors, so a border moves only for a clear gain: it stops
+# where the errors are within this share of the fewest.
+_TOLERANCE = 0.04
+
+
+def _numbered(model: Model, painted: Array, typical: Array) -> Classes:
+    """Give each painted class the fitted class nearest to its examples; the rest keep their order."""
+    from scipy.optimize import linear_sum_assignment
+
+    classes = model.classes
+    distances = squared_distances(typical.T, classes.centres, classes.metric).T
+    matched = linear_sum_assignment(distances)[1]
+    everyone = np.arange(len(classes.centres))
+    order = np.empty_like(everyone)
+    order[painted] = matched
+    order[np.setdiff1d(everyone, painted)] = np.setdiff1d(everyone, matched)
+    classes = classes.reordered(order)
+    if np.array_equal(matched, distances.argmin(axis=1)):
+        return classes
+
+    # The fit joined classes that the user tells apart: hold theirs, and refit the others.
+    def held(classes: Classes) -> Classes:
+        centres = classes.centres.copy()
+        centres[painted] = typical
+        return replace(classes, centres=centres)
+
+    sweeper = model.conditioning.sweeper([(1, model.sample)])
+    refit = iterate(
+        sweeper, held(classes), model.settings, lambda *step: held(weighted_means(*step)), ""
+    )
+    return finish(refit).classes
+
+
+def _border_shift(own: Array, other: Array) -> float:
+    """How far to move the border between two classes, given their examples' margins.
+
+    A margin is the first class's cost minus the second's, so `own` belongs below the border.
+    """
+    low, high = np.median(own), np.median(other)
+    if low >= high:
+        return 0.0
+    own, other = np.sort(own), np.sort(other)
+    # Staying between the typical examples keeps a few wrong strokes from deciding.
+    places = np.linspace(low, high, 400)[1:-1]
+    places = np.append(places, np.clip(0, places[0], places[-1]))
+    errors = len(own) - np.searchsorted(own, places) + np.searchsorted(other, places)
+    good = places[errors <= errors.min() * (1 + _TOLERANCE) + np.sqrt(errors.min())]
+    return float(good[np.abs(good).argmin()])
+
+
+def _handicap(distances: Array, labels: Array, painted: Array, centres: Array) -> Array:
+    """Per-class costs that put each border between touching classes where its examples ask."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    n_classes = len(distances)
+    # One cost per class can set as many borders as a tree has edges: take the closest pairs.
+    tree = minimum_spanning_tree(squared_distances(centres.T, centres) + 1e-6)
+    rows, shifts = [np.ones(n_classes)], [0.0]
+    for first, second in zip(*tree.nonzero(), strict=True):
+        margins, shift = distances[first] - distances[second], 0.0
+        if first in painted and second in painted:
+            shift = _border_shift(margins[labels == first], margins[labels == second])
+        rows.append(np.eye(n_classes)[second] - np.eye(n_classes)[first])
+        shifts.append(shift)
+    return np.asarray(np.linalg.solve(np.array(rows), np.array(shifts)))
+
+
+def teach(model: Model, values: Array, labels: Array) -> Model:
+    """Adapt a model to scaled `values`, (channels, count), whose labels count from 1."""
+    if not len(labels):
+        return model
+    painted = np.flatnonzero(np.bincount(labels)[1:])
+    typical = np.array([np.median(values[:, labels == k + 1], axis=1) for k in painted], float)
+    classes = _numbered(model, painted, typical)
+    kept = sample_ranks(len(labels), _MOST_EXAMPLES)
+    kept = np.union1d(kept, [np.argmax(labels == k + 1) for k in painted])
+    distances = squared_distances(values[:, kept], classes.centres, classes.metric)
+    handicap = _handicap(distances, labels[kept] - 1, painted, classes.centres)
+    return replace(model, classes=replace(classes, handicap=handicap if handicap.any() else None))

@@ -1,0 +1,67 @@
+"""Frames: time points or slices, each fitted on its own but with shared class numbers."""
+
+import numpy as np
+
+from napari_fcm.core.distances import squared_distances
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.layout import Neighbourhood, sample_ranks
+from napari_fcm.core.model import strongest
+from napari_fcm.core.settings import Settings
+from napari_fcm.core.types import Array, Job, finish
+from napari_fcm.pipeline.inputs import Inputs, Volume
+from napari_fcm.pipeline.segmenter import Labelled, Segmenter, fit_volume
+
+_POOLED_VOXELS = 1 << 22
+_FEWEST_FRAMES = 8
+_PRESENT = 0.1  # of a class's share in all frames
+
+
+def pooled_volume(inputs: Inputs, examples: Array | None) -> tuple[Volume, Array | None]:
+    """A spread of the frames, and those with examples, stacked; and their examples."""
+    frames = list(inputs.frames())
+    first = inputs.volume(frames[0])
+    count = max(_FEWEST_FRAMES, _POOLED_VOXELS // int(np.prod(first.shape)))
+    chosen = {frames[i] for i in sample_ranks(len(frames), count)}
+    if examples is not None:
+        chosen |= {frame for frame in frames if inputs.view(examples, frame).any()}
+
+    def stacked(array: Array) -> Array:
+        return np.concatenate([inputs.view(array, frame) for frame in sorted(chosen)], axis=-3)
+
+    # Frames have no neighbours in each other, and here slices stand in for 3D frames.
+    pooled = Volume(
+        stacked(inputs.channels),
+        None if inputs.mask is None else stacked(inputs.mask),
+        Neighbourhood((np.inf, *first.neighbourhood.steps[1:])),
+        [np.tile(first.positions[0], len(chosen)), *first.positions[1:]],
+    )
+    return pooled, None if examples is None else stacked(examples)
+
+
+def fit_pooled(inputs: Inputs, settings: Settings, examples: Array | None) -> Job[Segmenter]:
+    """The one fit that sets the class numbers of all frames."""
+    volume, marks = pooled_volume(inputs, examples)
+    return (yield from fit_volume(volume, settings)).taught(marks)
+
+
+def _shares(u: Array) -> Array:
+    return np.bincount(strongest(u), minlength=len(u) + 1)[1:] / max(u.shape[1], 1)
+
+
+def label_frame(volume: Volume, pooled: Segmenter, taught: bool) -> Labelled:
+    """Fit a frame afresh if it holds every class. Otherwise FCM would split what it does hold."""
+    shared = finish(pooled.label(volume))
+    usual = _shares(pooled.model.pointwise(pooled.model.sample))
+    if taught or (_shares(shared.u) <= _PRESENT * usual).any():
+        return shared
+    start = {"init": tuple(map(tuple, pooled.prepared_centres.tolist())), "n_init": 1}
+    try:
+        fitted = finish(fit_volume(volume, pooled.settings.model_copy(update=start)))
+    except InputError:  # Too few distinct values in this frame.
+        return shared
+    own = fitted.segmenter.with_settings(pooled.settings)
+    centres = pooled.model.conditioning.scaling.to_scaled(own.prepared_centres)
+    nearest = squared_distances(centres.T, pooled.model.classes.centres).argmin(axis=0)
+    if not np.array_equal(nearest, np.arange(len(nearest))):
+        return shared
+    return finish(fitted.label(own))

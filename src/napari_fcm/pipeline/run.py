@@ -1,0 +1,173 @@
+"""`segment`, and the cancellable jobs behind it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from napari_fcm.analysis.brain import automatic_mask
+from napari_fcm.core.checks import as_marks, require_memory
+from napari_fcm.core.settings import Settings
+from napari_fcm.core.types import Array, Job, Progress, finish
+from napari_fcm.pipeline.corrections import ERASED, clean, dense
+from napari_fcm.pipeline.frames import fit_pooled, label_frame
+from napari_fcm.pipeline.inputs import Inputs, Volume
+from napari_fcm.pipeline.result import Result
+from napari_fcm.pipeline.segmenter import Labelled, Segmenter, fit_volume
+
+_LAYOUT = ("mask", "spacing", "channel_axis", "frame_axes")
+
+
+def ready(inputs: Inputs, settings: Settings) -> Job[Inputs]:
+    """Load the inputs if they fit in memory, and find the mask if the settings ask for one."""
+    require_memory(
+        inputs.bytes_needed(settings),
+        f"An image of shape {inputs.shape}",
+        "Segment it in blocks: use segment_blocks, or store it as OME-Zarr.",
+    )
+    yield Progress("Reading the image")
+    inputs = inputs.loaded()
+    if inputs.mask is not None or settings.auto_mask == "none":
+        return inputs
+    yield Progress("Finding the brain")
+    # Slices that are fitted one by one still make up one head.
+    whole = replace(inputs, frame_axes=())
+    heads = whole if len(whole.space_axes) <= 3 else replace(
+        inputs, frame_axes=inputs.frame_axes[: len(whole.space_axes) - 3]
+    )  # fmt: skip
+    mask = np.empty(inputs.shape, bool)
+    for frame in heads.frames():
+        image = heads.view(inputs.channels[0], frame)
+        heads.view(mask, frame)[:] = automatic_mask(image, heads.frame_spacing)
+    return replace(inputs, mask=mask)
+
+
+def _finished(labelled: Labelled, volume: Volume) -> tuple[Array, Array]:
+    settings = labelled.segmenter.settings
+    labels, memberships = dense(labelled, settings)
+    clean(labels, memberships, settings, volume.neighbourhood)
+    return labels, memberships
+
+
+def _frame_by_frame(
+    inputs: Inputs, segmenter: Segmenter, label: Callable[[Volume], Labelled]
+) -> Job[Result]:
+    frames, used = list(inputs.frames()), []
+    labels = np.empty(inputs.shape, np.uint8)
+    memberships = np.empty((segmenter.settings.n_classes, *inputs.shape), np.float32)
+    for done, frame in enumerate(frames):
+        yield Progress("Segmenting frames", done, len(frames))
+        volume = inputs.volume(frame)
+        labelled = label(volume)
+        used.append(labelled.segmenter)
+        inputs.view(labels, frame)[:], inputs.view(memberships, frame)[:] = _finished(labelled, volume)
+    return Result(labels, memberships, segmenter, inputs, tuple(used))
+
+
+def _in_one_piece(inputs: Inputs, settings: Settings, examples: Array | None) -> Job[Result]:
+    frame = next(inputs.frames())
+    volume = inputs.volume(frame)
+    fitted = yield from fit_volume(volume, settings)
+    segmenter = fitted.taught(None if examples is None else inputs.view(examples, frame))
+    labelled = yield from fitted.label(segmenter)
+    del fitted  # Its filtered images need not add to the peak memory.
+    yield Progress("Cleaning up" if settings.cleanup else "Labelling")
+    labels, memberships = _finished(labelled, volume)
+    shape = inputs.shape
+    return Result(labels.reshape(shape), memberships.reshape(-1, *shape), segmenter, inputs, (segmenter,))
+
+
+def segment_job(inputs: Inputs, settings: Settings, examples: Array | None = None) -> Job[Result]:
+    """Fit, learn from checked `examples`, and label."""
+    inputs = yield from ready(inputs, settings)
+    if len(list(inputs.frames())) == 1:
+        result = yield from _in_one_piece(inputs, settings, examples)
+    else:
+        pooled = yield from fit_pooled(inputs, settings, examples)
+        taught = examples is not None and bool(examples.any())
+        result = yield from _frame_by_frame(
+            inputs, pooled, lambda volume: label_frame(volume, pooled, taught)
+        )
+    if examples is not None and examples.max() > settings.n_classes:
+        drawn = np.where(examples > settings.n_classes, examples, 0)
+        return replace(result.fixed(drawn, in_place=True), fixes=None)
+    return result
+
+
+def apply_job(segmenter: Segmenter, inputs: Inputs) -> Job[Result]:
+    inputs = yield from ready(inputs, segmenter.settings)
+    return (
+        yield from _frame_by_frame(
+            inputs, segmenter, lambda volume: finish(segmenter.label(volume, another_image=True))
+        )
+    )
+
+
+def warm_up(settings: Settings) -> None:
+    """Compile, or load from the cache, the kernels that a method needs."""
+    image = np.random.default_rng(0).random((16, 16))
+    segment(image, method=settings.method, bias=settings.bias, max_iter=2)
+
+
+def split_arguments(image: Any, keywords: dict[str, Any]) -> tuple[Inputs, Settings]:
+    """Sort a function's keywords into the image's layout and the settings."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    layout = {name: given.pop(name) for name in _LAYOUT if name in given}
+    base = given.pop("settings", None)
+    settings = Settings.of(**given) if base is None else base.replace(**given)
+    return Inputs.of(image, **layout), settings
+
+
+def segment(
+    image: Any,
+    n_classes: int | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    spacing: float | Sequence[float] | None = None,
+    channel_axis: int | None = None,
+    frame_axes: int | Sequence[int] = (),
+    examples: ArrayLike | None = None,
+    fixes: ArrayLike | None = None,
+    settings: Settings | None = None,
+    **overrides: Any,
+) -> Result:
+    """Segment an image with a fuzzy c-means method.
+
+    Parameters
+    ----------
+    image : array
+        Up to three axes of space, and any of channels or frames.
+    n_classes : int, optional
+        From 2 to 255. The default is the preset's, or 3.
+    mask : array of the image's shape without channels, optional
+        Only non-zero voxels count. Voxels that are not finite are always outside.
+    spacing : float or sequence of float, optional
+        The voxel's size along each axis but the channels'.
+    channel_axis : int, optional
+        The axis that holds colours or contrasts.
+    frame_axes : int or sequence of int, optional
+        Axes of time, or of slices that are to be fitted one by one.
+    examples : integer array like the mask, optional
+        Voxels of known class, and 0 elsewhere. The whole image learns from them.
+    fixes : integer array like the mask, optional
+        Voxels to pin to a label, -1 to erase, and 0 elsewhere. No other voxel changes.
+    settings : Settings, optional
+        Settings to start from, such as an earlier result's.
+    **overrides
+        Any setting, such as `preset`, `method`, `m`, `alpha`, `init`, `tol` or `bias`.
+
+    Raises
+    ------
+    InputError
+        A `ValueError` that names what is wrong.
+    """
+    layout = dict(zip(_LAYOUT, (mask, spacing, channel_axis, frame_axes), strict=True))
+    inputs, settings = split_arguments(
+        image, {**overrides, **layout, "n_classes": n_classes, "settings": settings}
+    )
+    marks = None if examples is None else as_marks(examples, inputs.shape, "examples", 0)
+    pins = None if fixes is None else as_marks(fixes, inputs.shape, "fixes", ERASED)
+    result = finish(segment_job(inputs, settings, marks))
+    return result if pins is None else result.fixed(pins, in_place=True)
