@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_fcm.core.kernels import window
 from napari_fcm.core.kernels.maths import LOG2_E
-from napari_fcm.core.layout import TILE, Lattice, Voxels, bounding_box, over_tiles, pack, unpack
+from napari_fcm.core.layout import ROW, TILE, Lattice, Voxels, bounding_box, over_tiles, pack, unpack
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array
 
@@ -17,7 +17,11 @@ def window_sum(lattice: Lattice, source: Array, shifts: Array) -> Array:
     """Sum one spread row over a window."""
     out = np.zeros_like(source)
     offsets, weights = lattice.taps(shifts)
-    over_tiles(lambda tiles: window.weighted_sum(tiles, source, offsets, weights, out), lattice.tiles)
+
+    def work(tiles: Array) -> None:
+        window.weighted_sum(tiles, source, offsets, weights, out, np.empty((2, ROW), np.float32))
+
+    over_tiles(work, lattice.tiles)
     return out
 
 
@@ -131,7 +135,7 @@ def non_local_mean(voxels: Voxels, variance: float, strength: float, reach: floa
         buffers = np.zeros((4, tiles[-1, 1] + halo - origin), np.float32)
         window.non_local_mean(
             tiles, part.start - low, part.stop - low, source, lattice.inside, search,
-            offsets, weights, depth, expected, sharpness, out, buffers, origin,
+            offsets, weights[0], depth, expected, sharpness, out, buffers, origin,
         )  # fmt: skip
 
     parallel_map(work, chunks(len(starts), max(32, 4 * halo // TILE)))

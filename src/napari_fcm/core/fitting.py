@@ -15,7 +15,8 @@ from napari_fcm.core.probes import Probes
 from napari_fcm.core.purity import PureSample
 from napari_fcm.core.scaling import Scaling
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.solver import Classes, Outcome, Sweeper, Update, iterate, weighted_means
+from napari_fcm.core.solver import Outcome, Update, iterate, weighted_means
+from napari_fcm.core.sweeper import Classes, Sweeper
 from napari_fcm.core.types import Array, Job, Progress
 
 SAMPLE = 1 << 15

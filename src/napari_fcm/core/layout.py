@@ -19,6 +19,7 @@ from napari_fcm.core.types import Array
 Out = TypeVar("Out")
 
 TILE = 1024
+ROW = TILE + 16  # room for a window's overhang; rows exactly 4 KiB apart would share cache sets
 TILES_PER_TASK = 128
 _VOXELS_PER_SLAB = 1 << 20
 
@@ -156,7 +157,7 @@ class Lattice:
         self.inside = np.zeros(length + 2 * self.margin, bool)
         body = self.inside[self.margin : self.margin + length]
         body.reshape(self._shape)[:, :height, :width] = cropped
-        self.tiles = tiles[np.logical_or.reduceat(body, tiles[:, 0])] + self.margin
+        self.tiles = tiles[np.logical_or.reduceat(body, tiles[:, 0])] + self.margin  # those in use
 
     def spread(self, packed: Array) -> Array:
         return unpack(packed, self.inside)
@@ -165,10 +166,15 @@ class Lattice:
         return pack(rows, self.inside)
 
     def taps(self, shifts: Array, weights: Array | float = 1) -> tuple[Array, Array]:
-        """Flat offsets and weights for the `stencil` kernel, filled up with idle taps."""
+        """Offsets and weights of a mirror-symmetric window, for the `window_sum` kernel."""
+        if len(shifts) > TAPS_PER_PASS and np.abs(shifts).max() == 1:
+            cube = np.zeros((3, 3, 3), np.float32)
+            cube[tuple(shifts.T + 1)] = weights
+            rows = (np.indices((3, 3)).reshape(2, -1).T - 1) @ self.strides[:2]
+            return rows, np.ascontiguousarray(cube.reshape(9, 3).T[1:])
         idle = (0, -len(shifts) % TAPS_PER_PASS if len(shifts) else TAPS_PER_PASS)
         each = np.broadcast_to(weights, len(shifts)).astype(np.float32)
-        return np.pad(shifts @ self.strides, idle), np.pad(each, idle)
+        return np.pad(shifts @ self.strides, idle), np.pad(each, idle)[None]
 
 
 @dataclass(frozen=True)

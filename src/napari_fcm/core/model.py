@@ -13,7 +13,8 @@ from napari_fcm.core.methods import METHODS, Coupling, Method, Terms
 from napari_fcm.core.polynomial import Positions
 from napari_fcm.core.scaling import Scaling
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.solver import Classes, Sweeper, hold_still, iterate
+from napari_fcm.core.solver import hold_still, iterate
+from napari_fcm.core.sweeper import Classes, Sweeper
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array, Job, Progress
 

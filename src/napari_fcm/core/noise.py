@@ -57,6 +57,9 @@ def measure(voxels: Voxels) -> Noise:
     # A voxel on a line has two opposite neighbours like itself, and an impulse does not.
     unlike = np.abs(around - around[:, middle, None]) > _IMPULSE_JUMP / 2
     off_line = (unlike[:, :middle] | unlike[:, :middle:-1]).all(axis=1)
+    for axis in set(probes.axes) - set(axes):  # The line may cross the plane.
+        beside = probes.around([axis], np.array([[-1], [1]]))[0][:, :, whole]
+        off_line &= (np.abs(beside - around[:, middle, None]) > _IMPULSE_JUMP / 2).any(axis=1)
     rough = np.median(departure, axis=1) / _MEDIAN_OF_ABS_NORMAL
     impulses = float(((departure > _impulse_jump(1.5 * rough)) & off_line).any(axis=0).mean())
     if impulses >= _FEWEST_IMPULSES:

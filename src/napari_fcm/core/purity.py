@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_fcm.core.distances import centre_gaps, squared_distances
 from napari_fcm.core.probes import Probes, resample
-from napari_fcm.core.solver import Classes
+from napari_fcm.core.sweeper import Classes
 from napari_fcm.core.types import Array
 
 _FLAT_SAMPLE = 20_000

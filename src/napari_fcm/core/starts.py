@@ -7,7 +7,7 @@ import numpy as np
 from napari_fcm.core.distances import squared_distances
 from napari_fcm.core.layout import sample_ranks
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.solver import Classes, Sweeper
+from napari_fcm.core.sweeper import Classes, Sweeper
 from napari_fcm.core.types import Array
 
 _CELLS_PER_AXIS = {1: 96, 2: 24, 3: 12}

@@ -7,7 +7,8 @@ import numpy as np
 from napari_fcm.core.distances import squared_distances
 from napari_fcm.core.layout import sample_ranks
 from napari_fcm.core.model import Model
-from napari_fcm.core.solver import Classes, iterate, weighted_means
+from napari_fcm.core.solver import iterate, weighted_means
+from napari_fcm.core.sweeper import Classes
 from napari_fcm.core.types import Array, finish
 
 _MOST_EXAMPLES = 40_000

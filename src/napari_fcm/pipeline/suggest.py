@@ -9,7 +9,8 @@ from napari_fcm.analysis.validity import Validity, validity
 from napari_fcm.core import starts
 from napari_fcm.core.probes import Probes, resample
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.solver import Classes, Sweeper, iterate, weighted_means
+from napari_fcm.core.solver import iterate, weighted_means
+from napari_fcm.core.sweeper import Classes, Sweeper
 from napari_fcm.core.types import Job, Progress, finish
 from napari_fcm.pipeline.frames import pooled_volume
 from napari_fcm.pipeline.inputs import Inputs

@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite.ir import FunctionType
+from numba.extending import intrinsic
 
 from napari_fcm.core.types import Array
 
@@ -42,19 +44,40 @@ def _compiler(*fastmath: str, **options: Any) -> Callable[[Function], Function]:
 
 kernel = _compiler()
 # Helpers are called from kernels only, and are cached as part of them.
-helper = _compiler(no_cpython_wrapper=True)
-reduction = _compiler("reassoc", no_cpython_wrapper=True)
+helper = _compiler(no_cpython_wrapper=True, forceinline=False)
+reduction = _compiler("reassoc", no_cpython_wrapper=True, forceinline=False)
 scalar = _compiler(no_cpython_wrapper=True, forceinline=True)
 
 
-@scalar
-def larger(a: Any, b: Any) -> Any:
-    return a if a > b else b
+@intrinsic  # type: ignore[untyped-decorator]
+def pick(typing: Any, condition: Any, a: Any, b: Any) -> Any:
+    """`a if condition else b` without a branch, which would keep a loop from vectorising."""
+    return a(condition, a, a), lambda context, builder, types, values: builder.select(*values)
 
 
-@scalar
-def smaller(a: Any, b: Any) -> Any:
-    return a if a < b else b
+@intrinsic  # type: ignore[untyped-decorator]
+def not_inlined(typing: Any) -> Any:
+    """Keep one copy of the calling helper. LLVM takes seconds to optimise a copy per call."""
+
+    def emit(context: Any, builder: Any, types: Any, values: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return numba.none(), emit
+
+
+def _extremum(name: str) -> Any:
+    """One float32 instruction. Written as a choice, it becomes a masked store, slow on AMD."""
+
+    def emit(context: Any, builder: Any, types: Any, values: Any) -> Any:
+        single = values[0].type
+        function = builder.module.declare_intrinsic(name, [single], FunctionType(single, [single] * 2))
+        return builder.call(function, values, fastmath=("nnan", "nsz"))
+
+    return intrinsic(lambda typing, a, b: (numba.float32(numba.float32, numba.float32), emit))
+
+
+larger, smaller = _extremum("llvm.maxnum"), _extremum("llvm.minnum")
 
 
 @scalar
@@ -65,7 +88,7 @@ def _exp2_parts(x: Any) -> tuple[Any, Any]:
     f = bounded + np.float32(whole)
     scale = np.int32((127 - whole) << 23).view(np.float32)
     rest = f * (_E1 + f * (_E2 + f * (_E3 + f * (_E4 + f * (_E5 + f * _E6)))))
-    return (scale if x > _LOWEST_EXPONENT else ZERO), rest
+    return pick(x > _LOWEST_EXPONENT, scale, ZERO), rest
 
 
 @scalar
@@ -95,40 +118,53 @@ def log2(x: Any) -> Any:
 @helper
 def raise_to(row: Array, exponent: Any) -> None:
     """Raise values between 0 and 1 to a power, in place."""
+    not_inlined()
     if exponent == 2:
         for i in range(row.size):
             row[i] *= row[i]
     elif exponent != 1:
         for i in range(row.size):
-            row[i] = exp2(exponent * log2(row[i])) if row[i] > 0 else ZERO
+            row[i] = pick(row[i] > 0, exp2(exponent * log2(row[i])), ZERO)
 
 
 @helper
 def fill(row: Array, value: Any) -> None:
+    not_inlined()
     for i in range(row.size):
         row[i] = value
 
 
 @helper
 def copy(source: Array, out: Array) -> None:
+    not_inlined()
     for i in range(out.size):
         out[i] = source[i]
 
 
 @helper
 def multiply(factor: Array, out: Array) -> None:
+    not_inlined()
     for i in range(out.size):
         out[i] *= factor[i]
 
 
 @helper
 def add_scaled(source: Array, factor: Any, out: Array) -> None:
+    not_inlined()
     for i in range(out.size):
         out[i] += factor * source[i]
 
 
+@helper
+def keep_smaller(source: Array, out: Array) -> None:
+    not_inlined()
+    for i in range(out.size):
+        out[i] = smaller(source[i], out[i])
+
+
 @reduction
 def dot(a: Array, b: Array) -> Any:
+    not_inlined()
     total = ZERO
     for i in range(a.size):
         total += a[i] * b[i]
@@ -144,6 +180,7 @@ def stencil(source: Array, start: int, offsets: Array, weights: Array, out: Arra
 
     The taps come in nines, because a pass over `out` costs as much as several taps.
     """
+    not_inlined()
     fill(out, ZERO)
     for tap in range(0, offsets.size, TAPS_PER_PASS):
         o, w = offsets[tap:], weights[tap:]
@@ -157,3 +194,33 @@ def stencil(source: Array, start: int, offsets: Array, weights: Array, out: Arra
                 + (wd * d[i] + we * e[i] + wf * f[i])
                 + (wg * g[i] + wh * h[i] + wj * j[i])
             )
+
+
+@helper
+def _cube(source: Array, start: int, o: Array, weights: Array, level: Array, side: Array) -> None:
+    """Sum nine rows twice over: as they count at dx = 0, and at dx = 1. Mirrored rows weigh alike."""
+    not_inlined()
+    a, b, c = source[start + o[0] :], source[start + o[1] :], source[start + o[2] :]
+    d, e, f = source[start + o[3] :], source[start + o[4] :], source[start + o[5] :]
+    g, h, j = source[start + o[6] :], source[start + o[7] :], source[start + o[8] :]
+    l0, l1, l3, l4 = weights[0, 0], weights[0, 1], weights[0, 3], weights[0, 4]
+    s0, s1, s3, s4 = weights[1, 0], weights[1, 1], weights[1, 3], weights[1, 4]
+    for i in range(level.size):
+        corners, in_z, in_y, middle = (a[i] + c[i]) + (g[i] + j[i]), b[i] + h[i], d[i] + f[i], e[i]
+        level[i] = l0 * corners + l1 * in_z + l3 * in_y + l4 * middle
+        side[i] = s0 * corners + s1 * in_z + s3 * in_y + s4 * middle
+
+
+@helper
+def window_sum(
+    source: Array, start: int, offsets: Array, weights: Array, out: Array, spare: Array
+) -> None:
+    """`stencil`, or for two rows of weights a 3 × 3 × 3 window at a third of the loads."""
+    not_inlined()
+    if len(weights) == 1:
+        stencil(source, start, offsets, weights[0], out)
+        return
+    _cube(source, start - 1, offsets, weights, spare[0, : out.size + 2], spare[1])
+    left, level, right = spare[1], spare[0, 1:], spare[1, 2:]
+    for i in range(out.size):
+        out[i] = left[i] + level[i] + right[i]

@@ -12,18 +12,22 @@ from napari_fcm.core.kernels.maths import (
     TINY,
     ZERO,
     add_scaled,
+    window_sum,
+    not_inlined,
+    scalar,
     copy,
     dot,
     fill,
     helper,
+    keep_smaller,
     kernel,
     larger,
     multiply,
     one_minus_exp2,
+    pick,
     raise_to,
     reduction,
     smaller,
-    stencil,
 )
 from napari_fcm.core.types import Array
 
@@ -42,7 +46,7 @@ class Costs(NamedTuple):
     metric: Array  # (classes, channels, channels), or empty for Euclidean distances
     handicap: Array  # (classes,), or empty
     sharpness: Any  # log2(e) / sigma² of the Gaussian kernel, or 0 for none
-    floor: Any  # added to every cost of a voxel that hears no costs from its neighbours
+    floor: Any  # added to every cost
     m: Any
     exponent: Any  # 1 / (m - 1), worked out in double precision
 
@@ -50,7 +54,8 @@ class Costs(NamedTuple):
 class Neighbours(NamedTuple):
     """How the neighbours' messages enter a voxel's memberships."""
 
-    messages: Array  # (classes, voxels)
+    messages: Array  # (classes, voxels from `origin` on)
+    origin: int
     offsets: Array  # empty for a method without neighbours
     weights: Array
     scale: Array  # (voxels,) factor on the sum, or empty
@@ -59,12 +64,19 @@ class Neighbours(NamedTuple):
 
 
 @helper
+def _add_squares(x: Array, centre: Any, kept: Any, out: Array) -> None:
+    not_inlined()
+    for i in range(out.size):
+        out[i] = kept * out[i] + (x[i] - centre) * (x[i] - centre)
+
+
+@helper
 def _distances(costs: Costs, term: int, start: int, n: int, out: Array, rows: Array) -> None:
     """Fill `out` with each class's distance to one term. Uses rows 0 and 1."""
+    not_inlined()
     classes, channels = costs.prototypes.shape
     for k in range(classes):
         distance = out[k, :n]
-        fill(distance, ZERO)
         for c in range(channels):
             x, centre = costs.terms[term, c, start:], costs.prototypes[k, c]
             if costs.metric.size:
@@ -73,8 +85,7 @@ def _distances(costs: Costs, term: int, start: int, n: int, out: Array, rows: Ar
                 for other in range(channels):
                     add_scaled(costs.terms[term, other, start:], costs.metric[k, c, other], turned)
                 x, centre = turned, dot(costs.metric[k, c], costs.prototypes[k])
-            for i in range(n):
-                distance[i] += (x[i] - centre) * (x[i] - centre)
+            _add_squares(x, centre, pick(c > 0, ONE, ZERO), distance)
     if costs.handicap.size:
         # Boundaries move, but the winner keeps the smallest distance, so it stays as certain.
         nearest, winner = rows[0, :n], rows[1, :n]
@@ -82,10 +93,10 @@ def _distances(costs: Costs, term: int, start: int, n: int, out: Array, rows: Ar
         fill(winner, np.float32(np.inf))
         for k in range(classes):
             distance, extra = out[k, :n], costs.handicap[k]
+            keep_smaller(distance, nearest)
             for i in range(n):
-                nearest[i] = smaller(nearest[i], distance[i])
                 distance[i] += extra
-                winner[i] = smaller(winner[i], distance[i])
+            keep_smaller(distance, winner)
         for k in range(classes):
             distance = out[k, :n]
             for i in range(n):
@@ -98,43 +109,48 @@ def _distances(costs: Costs, term: int, start: int, n: int, out: Array, rows: Ar
 
 
 @helper
-def _normalise(u: Array, n: int, total: Array) -> None:
-    fill(total, ZERO)
-    for k in range(len(u)):
-        add_scaled(u[k], ONE, total)
-    for i in range(n):
-        total[i] = ONE / larger(total[i], TINY)
-    for k in range(len(u)):
-        multiply(total, u[k, :n])
-
-
-@helper
-def _memberships(cost: Array, exponent: Any, n: int, u: Array, spare: Array) -> None:
-    """Ratios to the lowest cost stay within 0 to 1, so no m can overflow them."""
-    copy(cost[0], spare)
+def _shares(cost: Array, exponent: Any, u: Array, lowest: Array) -> None:
+    """Memberships up to a factor. Ratios to the lowest cost lie within 0 to 1, whatever m is."""
+    not_inlined()
+    copy(cost[0], lowest)
     for k in range(1, len(u)):
-        row = cost[k]
-        for i in range(n):
-            spare[i] = smaller(spare[i], row[i])
+        keep_smaller(cost[k], lowest)
     for k in range(len(u)):
-        row, out = cost[k], u[k, :n]
-        for i in range(n):
-            out[i] = larger(spare[i], TINY) / larger(row[i], TINY)
+        row, out = cost[k], u[k, : lowest.size]
+        for i in range(out.size):
+            out[i] = larger(lowest[i], TINY) / larger(row[i], TINY)
         raise_to(out, exponent)
-    _normalise(u, n, spare)
 
 
 @helper
-def _store(new: Array, active: Array, u: Array, changes: Array) -> None:
+def _normaliser(u: Array, active: Array, out: Array) -> None:
+    """The factor that makes shares sum to 1, or to 0 where a voxel is not active."""
+    not_inlined()
+    copy(u[0], out)
+    for k in range(1, len(u)):
+        add_scaled(u[k], ONE, out)
+    for i in range(out.size):
+        out[i] = active[i] / larger(out[i], TINY)
+
+
+@helper
+def _store(new: Array, factor: Array, active: Array, u: Array, changes: Array) -> None:
+    not_inlined()
     for i in range(new.size):
-        old = u[i]
-        value = new[i] if active[i] > 0 else old
-        changes[i] = larger(changes[i], abs(value - old))
-        u[i] = value
+        old, value = u[i], new[i] * factor[i]
+        stored = value + (ONE - active[i]) * old
+        new[i], u[i], changes[i] = value, stored, larger(changes[i], abs(stored - old))
+
+
+@scalar
+def _hear(neighbours: Neighbours, k: int, start: int, out: Array, rows: Array) -> None:
+    at = start - neighbours.origin
+    window_sum(neighbours.messages[k], at, neighbours.offsets, neighbours.weights, out, rows)
 
 
 @reduction
 def _moments(weight: Array, x: Array, centre: Any) -> tuple[Any, Any]:
+    not_inlined()
     mass, pull = ZERO, ZERO
     for i in range(weight.size):
         mass += weight[i]
@@ -147,6 +163,7 @@ def _accumulate(
     costs: Costs, k: int, start: int, weight: Array, distances: Array, rows: Array, sums: Array
 ) -> None:
     """Add to `sums[k]` the weighted moments of (1, x - prototype). Uses rows 0 and 1."""
+    not_inlined()
     n, centre = weight.size, costs.prototypes[k]
     for term in range(len(costs.terms)):
         pulling, share = weight, costs.term_weights[term]
@@ -171,8 +188,9 @@ def _accumulate(
 
 @helper
 def _read_inside(inside: Array, out: Array) -> None:
+    not_inlined()
     for i in range(out.size):
-        out[i] = ONE if inside[i] else ZERO
+        out[i] = pick(inside[i], ONE, ZERO)
 
 
 @kernel
@@ -190,43 +208,44 @@ def sweep(
 
     Returns the largest change in `u`, and the objective without and with the neighbours' part.
     """
-    cost, new, distances = blocks[0], blocks[1], blocks[2:]
+    new, distances = blocks[1], blocks[2:]
     own = whole = 0.0
     changes = rows[4]
     fill(changes, ZERO)
+    adds = neighbours.offsets.size > 0 and neighbours.q == 0
+    plain = len(costs.terms) == 1 and costs.floor == 0 and not adds
+    cost = distances[0] if plain else blocks[0]
     for tile in range(len(tiles)):
         start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
-        active, heard = rows[2, :n], rows[3, :n]
+        active, factor = rows[2, :n], rows[3, :n]
         _read_inside(costs.inside[start:], active)
         if parity != EVERY_VOXEL:
             for i in range((start + parity + 1) % 2, n, 2):
                 active[i] = ZERO
         for term in range(len(costs.terms)):
             _distances(costs, term, start, n, distances[term], rows)
-        for k in range(len(u)):
+        for k in range(0 if plain else len(u)):
             row = cost[k, :n]
-            if neighbours.offsets.size and neighbours.q == 0:
-                stencil(neighbours.messages[k], start, neighbours.offsets, neighbours.weights, row)
+            if adds:
+                _hear(neighbours, k, start, row, rows)
                 if neighbours.scale.size:
                     multiply(neighbours.scale[start:], row)
             else:
                 fill(row, costs.floor)
             for term in range(len(costs.terms)):
                 add_scaled(distances[term, k], costs.term_weights[term], row)
-        _memberships(cost, costs.exponent, n, new, heard)
-        if neighbours.q > 0:
-            for k in range(len(u)):
-                stencil(neighbours.messages[k], start, neighbours.offsets, neighbours.weights, heard)
-                multiply(neighbours.scale[start:], heard)
-                raise_to(heard, neighbours.q)
-                raise_to(new[k, :n], neighbours.p)
-                multiply(heard, new[k, :n])
-            _normalise(new, n, heard)
+        _shares(cost, costs.exponent, new, factor)
+        for k in range(len(u) if neighbours.q > 0 else 0):
+            _hear(neighbours, k, start, factor, rows)
+            multiply(neighbours.scale[start:], factor)
+            raise_to(factor, neighbours.q)
+            raise_to(new[k, :n], neighbours.p)
+            multiply(factor, new[k, :n])
+        _normaliser(new, active, factor)
         for k in range(len(u)):
             weight = new[k, :n]
-            _store(weight, active, u[k, start:], changes)
+            _store(weight, factor, active, u[k, start:], changes)
             raise_to(weight, costs.m)
-            multiply(active, weight)
             whole += dot(weight, cost[k])
             if parity != EVERY_VOXEL:
                 own += dot(weight, distances[0, k])
@@ -265,7 +284,9 @@ def send(
         else:
             _distances(costs, np.intp(0), start, n, distances, rows)
         if message == OWN_MEMBERSHIP:
-            _memberships(distances, costs.exponent, n, values, total)
+            _shares(distances, costs.exponent, values, total)
+            _normaliser(values, active, total)
+            active = total
         for k in range(len(u)):
             value = distances[k, :n] if message == COST else values[k, :n]
             if message == DOUBTED_COST:
@@ -279,7 +300,7 @@ def send(
                     value[i] = total[i] - value[i]
             elif message == WEIGHT:
                 multiply(neighbours.scale[start:], value)
-            out = neighbours.messages[k, start:]
+            out = neighbours.messages[k, start - neighbours.origin :]
             for i in range(n):
                 out[i] = value[i] * active[i]
 
@@ -296,7 +317,7 @@ def add_neighbours_pull(
         if costs.sharpness > 0:
             _distances(costs, np.intp(0), start, n, blocks[0], rows)
         for k in range(len(sums)):
-            stencil(neighbours.messages[k], start, neighbours.offsets, neighbours.weights, weight)
+            _hear(neighbours, k, start, weight, rows)
             multiply(active, weight)
             _accumulate(costs, k, start, weight, blocks, rows, sums)
 
@@ -308,5 +329,5 @@ def strongest(u: Array, start: int, labels: Array, best: Array) -> None:
     for k in range(len(u)):
         row, label = u[k, start:], np.uint8(k + 1)
         for i in range(labels.size):
-            labels[i] = label if row[i] > best[i] else labels[i]
-            best[i] = larger(best[i], row[i])
+            value, so_far = row[i], best[i]
+            labels[i], best[i] = pick(value > so_far, label, labels[i]), larger(so_far, value)

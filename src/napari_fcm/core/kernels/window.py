@@ -9,11 +9,14 @@ from napari_fcm.core.kernels.maths import (
     ONE,
     TINY,
     ZERO,
+    window_sum,
     exp2,
     fill,
     helper,
     kernel,
     larger,
+    not_inlined,
+    pick,
     smaller,
     stencil,
 )
@@ -21,10 +24,12 @@ from napari_fcm.core.types import Array
 
 
 @kernel
-def weighted_sum(tiles: Array, source: Array, offsets: Array, weights: Array, out: Array) -> None:
+def weighted_sum(
+    tiles: Array, source: Array, offsets: Array, weights: Array, out: Array, spare: Array
+) -> None:
     for tile in range(len(tiles)):
         start, stop = tiles[tile, 0], tiles[tile, 1]
-        stencil(source, start, offsets, weights, out[start:stop])
+        window_sum(source, start, offsets, weights, out[start:stop], spare)
 
 
 @kernel
@@ -40,15 +45,14 @@ def median(
     """Sort the windows of many voxels at once, by a network of comparisons between rows."""
     for tile in range(len(tiles)):
         for start in range(tiles[tile, 0], tiles[tile, 1], rows.shape[1]):
-            n = smaller(rows.shape[1], tiles[tile, 1] - start)
+            n = min(rows.shape[1], tiles[tile, 1] - start)
             counts = rows[offsets.size, :n]
             fill(counts, ZERO)
             for tap in range(offsets.size):
                 row, x, valid = rows[tap], source[start + offsets[tap] :], inside[start + offsets[tap] :]
                 for i in range(n):
-                    value = x[i]
-                    row[i] = value if valid[i] else np.float32(np.inf)
-                    counts[i] += ONE if valid[i] else ZERO
+                    row[i] = pick(valid[i], x[i], np.float32(np.inf))
+                    counts[i] += pick(valid[i], ONE, ZERO)
             for pair in range(len(network)):
                 low, high = rows[network[pair, 0]], rows[network[pair, 1]]
                 for i in range(n):
@@ -62,6 +66,7 @@ def median(
 
 @helper
 def _squared_steps(source: Array, start: int, offset: int, out: Array) -> None:
+    not_inlined()
     fill(out, ZERO)
     for c in range(len(source)):
         here, there = source[c, start:], source[c, start + offset :]
@@ -73,6 +78,7 @@ def _squared_steps(source: Array, start: int, offset: int, out: Array) -> None:
 def _add_neighbour(
     source: Array, at: int, weight: Array, total: Array, out: Array, start: int
 ) -> None:
+    not_inlined()
     for i in range(total.size):
         total[i] += weight[i]
     for c in range(len(source)):
@@ -83,6 +89,7 @@ def _add_neighbour(
 
 @helper
 def _finish_mean(source: Array, start: int, own: Any, total: Array, out: Array) -> None:
+    not_inlined()
     for c in range(len(source)):
         x, mean = source[c, start:], out[c, start:]
         for i in range(total.size):
@@ -109,7 +116,7 @@ def similarity_mean(
             _squared_steps(source, start, offset, step)
             valid = inside[start + offset :]
             for i in range(n):
-                counted = ONE if valid[i] else ZERO
+                counted = pick(valid[i], ONE, ZERO)
                 spread[i] += counted * step[i]
                 total[i] += counted
         for i in range(n):
@@ -119,7 +126,7 @@ def similarity_mean(
             _squared_steps(source, start, offsets[tap], step)
             valid, close = inside[start + offsets[tap] :], closeness[tap]
             for i in range(n):
-                step[i] = exp2(step[i] * spread[i]) * (close if valid[i] else ZERO)
+                step[i] = exp2(step[i] * spread[i]) * pick(valid[i], close, ZERO)
             _add_neighbour(source, start + offsets[tap], step, total, out, start)
         _finish_mean(source, start, np.float32(1e-20), total, out)
 
@@ -154,13 +161,13 @@ def non_local_mean(
             row, here, there = excess[start - origin : stop - origin], inside[start:], inside[start + offset :]
             _squared_steps(source, start, offset, row)
             for i in range(row.size):
-                row[i] = (row[i] - expected) * (ONE if here[i] & there[i] else ZERO)
+                row[i] = (row[i] - expected) * pick(here[i] & there[i], ONE, ZERO)
         for tile in range(len(tiles)):
             at, n = tiles[tile, 0] - origin, tiles[tile, 1] - tiles[tile, 0]
             row, here = planar[at : at + n], inside[at + origin :]
             stencil(excess, at, patch, patch_weights, row)
             for i in range(n):
-                row[i] *= ONE if here[i] else ZERO
+                row[i] *= pick(here[i], ONE, ZERO)
         for tile in range(last):
             start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
             at = start - origin
@@ -170,7 +177,7 @@ def non_local_mean(
             row, here, there = weights[at : at + n], inside[start:], inside[start + offset :]
             for i in range(n):
                 likeness = exp2(-sharpness * larger(below[i] + level[i] + above[i], ZERO))
-                row[i] = likeness * (ONE if here[i] & there[i] else ZERO)
+                row[i] = likeness * pick(here[i] & there[i], ONE, ZERO)
             if tile >= first:
                 total = totals[at : at + n]
                 _add_neighbour(source, start + offset, row, total, out, start)
