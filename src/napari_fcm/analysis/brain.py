@@ -6,6 +6,7 @@ unit of the spacing nor the species' size matters.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,11 +18,14 @@ from napari_fcm.core.layout import bounding_box
 from napari_fcm.core.types import Array
 
 _HEAD_WIDTH = 180
-_TISSUE = 0.52  # of the brightness at the head's middle: between CSF and grey matter on T1
-_BRIDGES = (4, 5.5, 7, 9)  # erosions tried in turn, until the core lets go of the scalp
-_SCALP = 7
+# Tissue, as shares of the brightness at the head's middle: above CSF, and below fat, on T1.
+_TISSUE, _FAT = 0.52, 1.45
+# Thresholds and erosions that are tried in turn, until the brain's core lets go of the scalp.
+_ATTEMPTS = ((_TISSUE, 4), (_TISSUE, 5.5), (0.65, 5.5), (0.65, 8), (0.75, 8), (0.75, 12))
+_SKULL = 0.05
+_SCALP = 10
 _SULCI = 10
-_RIM = 1.6
+_RIM = 1.35
 _MARGIN = 14
 
 
@@ -60,32 +64,44 @@ class _Coarse:
     def depth(self, region: Array) -> Array:
         return np.asarray(ndimage.distance_transform_edt(region, self.spacing))
 
-    def tissue(self) -> tuple[Array, Array]:
-        """Bright tissue, and the whole head with its cavities filled."""
-        bright = self.image > 0.25 * np.quantile(self.image, 0.99)
+    @cached_property
+    def head_depth(self) -> Array:
+        """The distance from the air around the head."""
+        bright = self.image > 0.2 * np.quantile(self.image, 0.99)
         head = bright.copy()
         for axis in range(bright.ndim):  # Between bright voxels along any line is inside.
             after = np.maximum.accumulate(bright, axis)
             head |= after & np.flip(np.maximum.accumulate(np.flip(bright, axis), axis), axis)
-        depth = self.depth(np.pad(head, 1))[(slice(1, -1),) * head.ndim]
-        middle = self.image[depth > 0.45 * depth.max()]
-        return self.image > _TISSUE * np.quantile(middle, 0.75), head
+        return self.depth(np.pad(head, 1))[(slice(1, -1),) * head.ndim]
 
-    def brain(self, tissue: Array, head: Array) -> Array:
+    @cached_property
+    def brightness(self) -> float:
+        middle = self.head_depth > 0.45 * self.head_depth.max()
+        return float(np.quantile(self.image[middle], 0.75)) if middle.any() else 0
+
+    def has_skull(self) -> bool:
+        """Whether a dark shell lies under a bright one. A bare brain only brightens inwards."""
+        shells = (self.head_depth / 3).astype(int).ravel()
+        near = (self.head_depth.ravel() > 0) & (shells < 8)
+        counts = np.bincount(shells[near], minlength=1)
+        dark = np.bincount(shells[near], self.image.ravel()[near] < _TISSUE * self.brightness, 1)
+        shares = (dark / np.maximum(counts, 1))[counts > 0.2 * counts.max()]
+        return bool(len(shares) and (shares - np.minimum.accumulate(shares)).max() > _SKULL)
+
+    def brain(self) -> Array | None:
         """The tissue that stays in one piece with the head's core when thin bridges are cut."""
-        thickness, outer = self.depth(tissue), self.depth(head) < _SCALP + _BRIDGES[0]
-        for erosion in _BRIDGES:
-            core = _largest(thickness > erosion)
-            if np.count_nonzero(core & outer) < 0.005 * np.count_nonzero(core):
-                break
-        else:  # There is no scalp to let go of.
-            erosion = _BRIDGES[0]
-            core = _largest(thickness > erosion)
-        if not core.any():
-            return core
-        steps = max(1, round((erosion + 5) / self.spacing.min()))
-        near = self.depth(~core) <= erosion + 3
-        return np.asarray(ndimage.binary_dilation(core, iterations=steps, mask=tissue & near))
+        scalp = (self.head_depth < _SCALP) & self.has_skull()
+        for threshold, erosion in _ATTEMPTS:
+            share = self.image / max(self.brightness, 1e-30)
+            tissue = (share > threshold) & (share < _FAT)
+            # Thick slices count as thin ones here, or no erosion would cut across them.
+            steps = np.minimum(self.spacing, 0.99 * erosion)
+            core = _largest(ndimage.distance_transform_edt(tissue, steps) > erosion)
+            if np.count_nonzero(core & scalp) < 0.005 * np.count_nonzero(core):
+                near = (share > _TISSUE) & (self.depth(~core) <= erosion + 3)
+                growth = max(1, round((erosion + 5) / self.spacing.min()))
+                return np.asarray(ndimage.binary_dilation(core, iterations=growth, mask=near))
+        return None
 
 
 def _checked(image: ArrayLike, spacing: float | Sequence[float] | None) -> tuple[Array, Array]:
@@ -111,9 +127,11 @@ def brain_mask(image: ArrayLike, spacing: float | Sequence[float] | None = None)
     """
     array, steps = _checked(image, spacing)
     coarse = _Coarse.of(array, steps, 2)
-    brain = coarse.brain(*coarse.tissue())
-    if not brain.any():
-        raise InputError("No brain was found in the image. Give a mask, or use another preset.")
+    brain = coarse.brain()
+    if brain is None:
+        raise InputError(
+            "No brain could be told from the scalp. Give a mask, or use another preset."
+        )
     box = bounding_box(brain)
     padded = np.pad(brain[box], coarse.margin[:, None])
     # One closing bridges the sulci; stopping it short leaves a rim of CSF.
@@ -129,18 +147,9 @@ def brain_mask(image: ArrayLike, spacing: float | Sequence[float] | None = None)
 
 
 def _is_stripped(image: Array, spacing: Array) -> bool:
-    """Whether the background is zero and next to no tissue lies outside the brain."""
-    if np.count_nonzero(np.nan_to_num(image[(slice(None, None, 3),) * image.ndim]) == 0) < (
-        0.05 * image.size / 3**image.ndim
-    ):
-        return False
-    coarse = _Coarse.of(image, spacing, 3)
-    tissue = coarse.tissue()[0]
-    core = _largest(coarse.depth(tissue) > _BRIDGES[0])
-    if not core.any():
-        return True
-    # A skull is a dark gap: on a line from the middle, scalp lies beyond it and far from the core.
-    return np.count_nonzero(tissue & (coarse.depth(~core) > 12)) < 0.05 * np.count_nonzero(tissue)
+    strides = np.maximum(np.array(image.shape) // 56, 1)
+    sparse = np.nan_to_num(image[tuple(slice(None, None, step) for step in strides)])
+    return np.mean(sparse == 0) > 0.02 and not _Coarse.of(sparse, spacing * strides, 2).has_skull()
 
 
 def automatic_mask(image: Array, spacing: Sequence[float]) -> Array:

@@ -32,7 +32,10 @@ def _border(shape: tuple[int, ...]) -> Array:
 def _give_to_neighbours(labels: Array, removed: Array, donors: Array, grid: Neighbourhood) -> None:
     if removed.any() and donors.any():
         nearest = ndimage.distance_transform_edt(
-            ~donors, np.nan_to_num(grid.steps, posinf=1), return_distances=False, return_indices=True
+            ~donors,
+            np.nan_to_num(grid.steps, posinf=1),
+            return_distances=False,
+            return_indices=True,
         )
         labels[removed] = labels[tuple(nearest[:, removed])]
 

@@ -15,10 +15,15 @@ _DEGREE = 4
 _BACKGROUND_QUANTILE = 0.1
 _LARGEST_RADIUS = 16
 _NOISE_MARGIN = 8  # an object is at least this many times the smoothed noise
-_PEAK = 0.9
+# Below this share of the local peak is background, haze included, and above that it is object.
+_BORDER = (0.23, 0.67)
+_DIMMEST = 0.65  # of the typical object: no local peak counts as lower
+_THICKEST_HAZE = 0.4
 
 
-def _background(image: Array, mask: Array, basis: Basis, positions: Positions) -> tuple[Array, float]:
+def _background(
+    image: Array, mask: Array, basis: Basis, positions: Positions
+) -> tuple[Array, float]:
     """A smooth surface under the image, by quantile regression, and the noise around it."""
     flat = locate(mask, sample_ranks(np.count_nonzero(mask), _SAMPLE))
     indices = np.array(np.unravel_index(flat, mask.shape))
@@ -44,7 +49,7 @@ def _typical_object(signal: Array, mask: Array, grid: Neighbourhood) -> tuple[fl
     steepness = np.zeros_like(signal)
     for axis in axes:
         steepness += np.square(np.gradient(signal, grid.steps[axis], axis=axis))
-    values, weights = signal[mask], np.square(steepness[mask], dtype=np.float64)
+    values, weights = signal[mask], steepness[mask].astype(np.float64) ** 4
     if not weights.any():
         return 0, 1
     edge = float(np.average(values, weights=weights))
@@ -81,12 +86,17 @@ class LocalContrast:
 
     @property
     def reach(self) -> int:
-        return round(3 * self.radius) + 5
+        return round(5 * self.radius) + 5
 
     def apply(self, image: Array, mask: Array, grid: Neighbourhood, positions: Positions) -> Array:
         signal = self._smoothed(image, mask, grid) - self.basis.evaluate(self.background, positions)
         signal = np.maximum(signal, 0) * mask
-        peak = ndimage.uniform_filter(signal, box(0.8 * self.radius, grid))
-        peak = ndimage.maximum_filter(peak, box(self.radius, grid))
-        peak = ndimage.uniform_filter(peak, box(self.radius / 2, grid))
-        return np.asarray(np.minimum(signal / np.maximum(peak, self.level), _PEAK))
+        nearby = ndimage.uniform_filter(signal, box(0.5 * self.radius, grid))
+        haze = ndimage.grey_opening(nearby, box(2 * self.radius, grid))
+        # An object wider than the opening must not count as its own haze.
+        haze = np.minimum(haze, _THICKEST_HAZE * self.level)
+        peak = ndimage.maximum_filter(nearby - haze, box(0.3 * self.radius, grid))
+        peak = ndimage.uniform_filter(peak, box(0.15 * self.radius, grid))
+        share = (signal - haze) / np.maximum(peak, _DIMMEST * self.level)
+        low, high = _BORDER
+        return np.asarray(np.clip((share - low) / (high - low), 0, 1))

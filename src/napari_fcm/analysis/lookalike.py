@@ -79,7 +79,10 @@ def similar_region(
     require_memory(40 * patch.size, "A smart fix of this radius", "Use a smaller radius.")
     patch, points = np.nan_to_num(np.asarray(patch, np.float32), posinf=0, neginf=0), points - low
     grid, at = Neighbourhood.of(shape, steps.tolist()), tuple(points.T)
-    difference, near = _difference(patch, points, grid), _within(patch.shape[1:], points, steps, radius)
+    difference, near = (
+        _difference(patch, points, grid),
+        _within(patch.shape[1:], points, steps, radius),
+    )
     cross = ndimage.generate_binary_structure(len(shape), 1)
     cross = cross[tuple(slice(None) if r else slice(1, 2) for r in grid.radii(1))]
 
@@ -90,7 +93,9 @@ def similar_region(
         clicked = np.zeros_like(alike)
         clicked[at] = True
         core = _touching(core, np.nonzero(ndimage.binary_dilation(clicked, cross, 2, alike)))
-        region = ndimage.binary_dilation(core, cross, 2, alike) if core.any() else _touching(alike, at)
+        region = (
+            ndimage.binary_dilation(core, cross, 2, alike) if core.any() else _touching(alike, at)
+        )
         return np.asarray(region | clicked)
 
     region = grown(3)

@@ -60,7 +60,9 @@ def score(labels: ArrayLike, reference: ArrayLike) -> Scores:
     classes, total = [], len(ours)
     for row in rows.tolist():
         label, expected = matches.get(row), int(table[row].sum())
-        hits, found = (0, 0) if label is None else (int(table[row, label]), int(table[:, label].sum()))
+        hits, found = (
+            (0, 0) if label is None else (int(table[row, label]), int(table[:, label].sum()))
+        )
         dice, union = 2 * hits / (expected + found), expected + found - hits
         classes.append(
             ClassScore(

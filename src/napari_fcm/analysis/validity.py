@@ -40,7 +40,9 @@ def fuzzy_silhouette(points: Array, u: Array) -> float:
 
 def validity(points: Array, u: Array, centres: Array, m: float) -> Validity:
     """`points` is (channels, count) and `u` is (classes, count). The objective is per point."""
-    objective = float((u.astype(float) ** m * squared_distances(points, centres)).sum(axis=0).mean())
+    objective = float(
+        (u.astype(float) ** m * squared_distances(points, centres)).sum(axis=0).mean()
+    )
     few = sample_ranks(points.shape[1], _SILHOUETTE_SAMPLE)
     return Validity(
         len(u),

@@ -72,7 +72,9 @@ def fits_in_memory(n_bytes: float) -> bool:
     import psutil
     from distributed.system import memory_limit  # knows containers' limits; slow to import
 
-    free = min(psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss)
+    free = min(
+        psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss
+    )
     return bool(n_bytes < 0.8 * free)
 
 

@@ -6,7 +6,16 @@ import numpy as np
 
 from napari_fcm.core.kernels import window
 from napari_fcm.core.kernels.maths import LOG2_E
-from napari_fcm.core.layout import ROW, TILE, Lattice, Voxels, bounding_box, over_tiles, pack, unpack
+from napari_fcm.core.layout import (
+    ROW,
+    TILE,
+    Lattice,
+    Voxels,
+    bounding_box,
+    over_tiles,
+    pack,
+    unpack,
+)
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array
 
@@ -138,5 +147,5 @@ def non_local_mean(voxels: Voxels, variance: float, strength: float, reach: floa
             offsets, weights[0], depth, expected, sharpness, out, buffers, origin,
         )  # fmt: skip
 
-    parallel_map(work, chunks(len(starts), max(32, 4 * halo // TILE)))
+    parallel_map(work, chunks(len(starts), max(16, 4 * halo // TILE)))
     return lattice.pack(out)

@@ -17,7 +17,7 @@ from napari_fcm.core.scaling import Scaling
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.solver import Outcome, Update, iterate, weighted_means
 from napari_fcm.core.sweeper import Classes, Sweeper
-from napari_fcm.core.types import Array, Job, Progress
+from napari_fcm.core.types import Array, Job, Progress, finish
 
 SAMPLE = 1 << 15
 _PROBES = 1 << 16
@@ -120,6 +120,24 @@ def _best(
     return best
 
 
+def _without_sampling_error(
+    start: Classes, whole: Sweeper, sample: Sweeper, settings: Settings
+) -> Classes:
+    """Measure in one pass how the whole image pulls away from the sample's centres, and converge
+    on the sample again with that pull added. It saves most of the passes that would follow."""
+    pull = weighted_means(start, whole.step(start)[2]).centres - start.centres
+
+    def pulled(classes: Classes, sums: Array) -> Classes:
+        moved = weighted_means(classes, sums)
+        return replace(moved, centres=moved.centres + pull)
+
+    finer = settings.model_copy(update={"tol": settings.tol / 2})
+    outcome = finish(
+        iterate(sample, replace(start, centres=start.centres + pull), finer, pulled, "")
+    )
+    return outcome.classes if outcome.converged else start
+
+
 def fit(raw: Voxels, positions: Positions, settings: Settings) -> Job[Fit]:
     """Fit the classes. A large image converges on a sample first, and then needs few passes."""
     ranks = _sample_ranks(raw.values, settings.n_classes)
@@ -132,16 +150,22 @@ def fit(raw: Voxels, positions: Positions, settings: Settings) -> Job[Fit]:
     candidates = _starts(sample, conditioning)
     if method.self_tuning and settings.mixed:
         update = PureSample.of(Probes(where.holding(terms[0][1]), _PROBES)).update
-    if method.self_tuning or (count > SAMPLE and isinstance(settings.init, str)):
-        outcome, _ = yield from _best(
+    sampled_first = count > SAMPLE and isinstance(settings.init, str)
+    if method.self_tuning or sampled_first:
+        outcome, sample_sweeper = yield from _best(
             lambda: conditioning.sweeper(few), candidates, settings, update, "Fitting a sample"
         )
-        candidates = [outcome.classes]
     u, factor = None, count / len(ranks)
     if not method.self_tuning:
-        outcome, sweeper = yield from _best(
-            lambda: conditioning.sweeper(terms, where), candidates, settings, update, "Fitting"
-        )
+        if not sampled_first:
+            outcome, sweeper = yield from _best(
+                lambda: conditioning.sweeper(terms, where), candidates, settings, update, "Fitting"
+            )
+        else:
+            sweeper, start = conditioning.sweeper(terms, where), outcome.classes
+            if method.coupling is None:
+                start = _without_sampling_error(start, sweeper, sample_sweeper, settings)
+            outcome = yield from iterate(sweeper, start, settings, update, "Fitting")
         u, factor = sweeper.take_memberships(), 1
 
     order = starts.label_order(outcome.classes.centres, settings)

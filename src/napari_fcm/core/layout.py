@@ -18,9 +18,9 @@ from napari_fcm.core.types import Array
 
 Out = TypeVar("Out")
 
-TILE = 1024
-ROW = TILE + 16  # room for a window's overhang; rows exactly 4 KiB apart would share cache sets
-TILES_PER_TASK = 128
+TILE = 2048
+ROW = TILE + 16  # room for a window's overhang; and unaligned rows do not share cache sets
+TILES_PER_TASK = 64
 _VOXELS_PER_SLAB = 1 << 20
 
 

@@ -50,6 +50,7 @@ def measure(voxels: Voxels) -> Noise:
     axes = [axis for axis in probes.axes if voxels.mask.shape[axis] > 2][:2]
     steps = np.array(list(itertools.product((-1, 0, 1), repeat=len(axes))), np.intp)
     around, whole = probes.around(axes, steps)
+    whole = probes.textured(around, whole)
     if not axes or whole.sum() < 16:
         return Noise(np.zeros(len(voxels.values)), 0)
     around, middle = around[:, :, whole], len(steps) // 2

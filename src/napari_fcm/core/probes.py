@@ -5,6 +5,8 @@ import numpy as np
 from napari_fcm.core.layout import Voxels, locate, sample_ranks, unpack
 from napari_fcm.core.types import Array
 
+_BLANK_WEIGHT = 0.005  # a blank surround is flat, but sets a centre only if nothing else does
+
 
 class Probes:
     def __init__(self, voxels: Voxels, size: int) -> None:
@@ -30,6 +32,12 @@ class Probes:
             whole &= (self.positions[axis] > 0) & (self.positions[axis] < shape[axis] - 1)
         return self._dense[:, flat], whole
 
+    def textured(self, around: Array, whole: Array) -> Array:
+        """`whole` without a blank surround, such as a CT's padding, which has no noise to show."""
+        blank = (around == self.values.min(axis=1)[:, None, None]).all(axis=(0, 1))
+        rest: Array = whole & ~blank
+        return rest if rest.sum() > 0.25 * whole.sum() else whole
+
     def flatness(self) -> Array:
         """Weights that are near 1 inside uniform regions, and near 0 on borders."""
         unit = np.eye(len(self.axes), dtype=np.intp)
@@ -37,7 +45,9 @@ class Probes:
         if whole.sum() < 100:
             return np.ones(len(whole))
         steps = np.square(around - self.values[:, None]).sum(axis=(0, 1), dtype=np.float64)
-        weights: Array = whole / (1 + steps / max(np.median(steps[whole]), 1e-6)) ** 2
+        textured = self.textured(around, whole)
+        counted = np.where(textured, 1, _BLANK_WEIGHT * whole)
+        weights: Array = counted / (1 + steps / max(np.median(steps[textured]), 1e-6)) ** 2
         return weights
 
 

@@ -67,6 +67,12 @@ class PureSample:
         sums = np.array([(weights * row).sum(axis=1, dtype=np.float64) for row in self.flat]).T
         moved: Array = np.divide(sums, mass, out=centres.astype(np.float64), where=mass > 0)
         order = np.argsort(centres[:, 0])
+        for below, k, above in zip(order, order[1:], order[2:], strict=False):
+            # Between two classes, one without a peak would climb into its neighbour: it stays.
+            borders = (centres[[below, above]] + centres[k]) / 2
+            profile = self._density(np.linspace(*borders, 7), float(gaps[k]))
+            if max(profile[0], profile[-1]) >= profile.max():
+                moved[k] = centres[k]
         for end, inner in (order[:2], order[:-3:-1]):
             tail = self._thin_class_tail(moved, end, inner, float(gaps[end]))
             if tail is not None:

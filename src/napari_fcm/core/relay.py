@@ -26,7 +26,7 @@ def relay(
     first, starts = lattice.margin, lattice.tiles[:, 0]
     reach = max(-(-lattice.margin // TILE), 1) * TILE
     length = int(starts[-1]) + TILE - first
-    stride = max(2 * reach, TILES_PER_TASK * TILE // 2)
+    stride = max(4 * reach, TILES_PER_TASK * TILE // 2)
     strips = 2 ** int(np.log2(np.clip(length // (2 * stride), 1, _MOST_STRIPS)))
     # Cut by tiles in use, since a mask leaves some parts of its box emptier than others.
     cuts = [first, *starts[np.arange(1, strips) * len(starts) // strips].tolist(), first + length]
@@ -56,7 +56,7 @@ def relay(
             if sent < end + reach:
                 messages[:, sent - origin : end + reach - origin] = last[:, within_seam]
             found.append(work(tiles(at, end), messages, origin))
-            known = messages[:, stride:]
+            known = messages[:, stride : stride + 2 * reach]
         return found
 
     seams = zip(cuts, parallel_map(seam, cuts) if strips > 1 else map(seam, cuts), strict=True)

@@ -40,7 +40,9 @@ CleanupAction = Literal["open", "close", "remove-islands", "fill-holes"]
 
 
 def _setting(default: Any, group: str, title: str, text: str, **bounds: Any) -> Any:
-    return Field(default, title=title, description=text, json_schema_extra={"group": group}, **bounds)
+    return Field(
+        default, title=title, description=text, json_schema_extra={"group": group}, **bounds
+    )
 
 
 class _Frozen(BaseModel):
@@ -198,7 +200,11 @@ class Settings(_Frozen):
     def _one_per_class(self) -> Self:
         for name in ("init", "start_quantiles", "balance"):
             value = getattr(self, name)
-            if isinstance(value, tuple) and len(value) != self.n_classes and (value or name == "init"):
+            if (
+                isinstance(value, tuple)
+                and len(value) != self.n_classes
+                and (value or name == "init")
+            ):
                 raise ValueError(f"{name} has {len(value)} entries for {self.n_classes} classes")
         if any(label > self.n_classes for pair in self.merges for label in pair):
             raise ValueError(f"merges names a label above the {self.n_classes} classes")
@@ -265,7 +271,9 @@ def group_of(name: str) -> str:
 def choices_of(name: str) -> tuple[str, ...]:
     """The words that a setting accepts; none if it is not a choice."""
     annotation = Start if name == "init" else Settings.model_fields[name].annotation
-    return get_args(annotation) if get_origin(annotation) is Literal else tuple(_NAMED.get(name, ()))
+    return (
+        get_args(annotation) if get_origin(annotation) is Literal else tuple(_NAMED.get(name, ()))
+    )
 
 
 def explain(error: ValidationError) -> str:
@@ -279,5 +287,7 @@ def explain(error: ValidationError) -> str:
         elif finding["type"] == "missing":
             sentences.append(f"{place} is missing.")
         else:
-            sentences.append(f"{place} is {finding['input']!r:.60}: {rule}." if place else f"{rule}.")
+            sentences.append(
+                f"{place} is {finding['input']!r:.60}: {rule}." if place else f"{rule}."
+            )
     return " ".join(sentences[:1] if error.errors()[0]["loc"][:1] == ("init",) else sentences)

@@ -84,7 +84,10 @@ class Sweeper:
         return np.zeros((len(self._u), side, side))
 
     def _visit(
-        self, costs: sweep.Costs, message: int | None, work: Callable[[Array, sweep.Neighbours], Out]
+        self,
+        costs: sweep.Costs,
+        message: int | None,
+        work: Callable[[Array, sweep.Neighbours], Out],
     ) -> list[Out]:
         """Run `work` over all tiles, with the neighbours' messages of one kind at hand."""
         if message is None or self._lattice is None:
@@ -96,7 +99,9 @@ class Sweeper:
         def send(tiles: Array, messages: Array, origin: int) -> None:
             sweep.send(tiles, costs, holding(messages, origin), message, self._u, *self._scratch())
 
-        return relay(self._lattice, len(self._u), send, lambda tiles, *at: work(tiles, holding(*at)))
+        return relay(
+            self._lattice, len(self._u), send, lambda tiles, *at: work(tiles, holding(*at))
+        )
 
     def _sweep(
         self, costs: sweep.Costs, message: int | None, parity: int = sweep.EVERY_VOXEL
@@ -147,5 +152,3 @@ class Sweeper:
         u, self._u = self._u, _NOTHING
         del self._neighbours, self._costs
         return u if self._lattice is None else self._lattice.pack(u)
-
-

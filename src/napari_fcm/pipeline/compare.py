@@ -15,7 +15,6 @@ from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.run import ready, segment_job, split_arguments, warm_up
 
 
-
 @dataclass(frozen=True)
 class Comparison:
     """One method's labels, its time once compiled, and its scores if there was a reference."""
@@ -32,7 +31,11 @@ class Comparison:
         if (scores := self.scores) is not None:
             row |= {name: getattr(scores, name) for name in ("accuracy", "mean_dice", "mean_iou")}
             row |= {f"dice_{each.reference}": each.dice for each in scores.classes}
-        return row | {"seconds": self.seconds, "iterations": self.n_iter, "converged": self.converged}
+        return row | {
+            "seconds": self.seconds,
+            "iterations": self.n_iter,
+            "converged": self.converged,
+        }
 
 
 def compare_job(

@@ -108,7 +108,9 @@ class Inputs:
         else:
             channel_axis = _axis(channel_axis, image.ndim, "channel_axis")
             if channel_axis in frames or image.ndim == 1:
-                raise InputError(f"Axis {channel_axis} cannot hold the channels: it is needed as is.")
+                raise InputError(
+                    f"Axis {channel_axis} cannot hold the channels: it is needed as is."
+                )
             frames = {axis - (axis > channel_axis) for axis in frames}
             channels = np.moveaxis(image, channel_axis, 0)
         if len(channels) > MAX_CHANNELS:

@@ -139,7 +139,9 @@ class Result:
 
         return finish(apply_job(self.segmenter, Inputs.of(image, **layout)))
 
-    def volumes(self, unit: str | None = None, frame: tuple[int, ...] | None = None) -> list[ClassVolume]:
+    def volumes(
+        self, unit: str | None = None, frame: tuple[int, ...] | None = None
+    ) -> list[ClassVolume]:
         """The size of each class. `unit` is the spacing's, such as "mm"; without it, only voxels.
 
         With `frame`, that time point alone; otherwise frames count as slices of one volume.

@@ -62,7 +62,9 @@ def _frame_by_frame(
         volume = inputs.volume(frame)
         labelled = label(volume)
         used.append(labelled.segmenter)
-        inputs.view(labels, frame)[:], inputs.view(memberships, frame)[:] = _finished(labelled, volume)
+        inputs.view(labels, frame)[:], inputs.view(memberships, frame)[:] = _finished(
+            labelled, volume
+        )
     return Result(labels, memberships, segmenter, inputs, tuple(used))
 
 
@@ -76,7 +78,9 @@ def _in_one_piece(inputs: Inputs, settings: Settings, examples: Array | None) ->
     yield Progress("Cleaning up" if settings.cleanup else "Labelling")
     labels, memberships = _finished(labelled, volume)
     shape = inputs.shape
-    return Result(labels.reshape(shape), memberships.reshape(-1, *shape), segmenter, inputs, (segmenter,))
+    return Result(
+        labels.reshape(shape), memberships.reshape(-1, *shape), segmenter, inputs, (segmenter,)
+    )
 
 
 def segment_job(inputs: Inputs, settings: Settings, examples: Array | None = None) -> Job[Result]:

@@ -53,14 +53,21 @@ class Segmenter:
         if keeps_units(self.settings):
             return self.prepared_centres
         weights = self.model.pointwise(self.model.sample).astype(float) ** 2 + 1e-30
-        return np.asarray(np.einsum("kn,cn->kc", weights, self.source_sample) / weights.sum(1)[:, None])
+        return np.asarray(
+            np.einsum("kn,cn->kc", weights, self.source_sample) / weights.sum(1)[:, None]
+        )
 
     def with_halo(self, volume: Volume, box: Sequence[slice]) -> tuple[Volume, tuple[slice, ...]]:
         """The part of a volume that a box's memberships depend on, and the box within that part."""
         grid = volume.neighbourhood
         halo = np.add(self.model.halo(grid), self.preparation.reach * np.isfinite(grid.steps))
-        outer = [slice(max(at.start - n, 0), at.stop + n) for at, n in zip(box, halo.tolist(), strict=True)]
-        inner = (slice(at.start - o.start, at.stop - o.start) for at, o in zip(box, outer, strict=True))
+        outer = [
+            slice(max(at.start - n, 0), at.stop + n)
+            for at, n in zip(box, halo.tolist(), strict=True)
+        ]
+        inner = (
+            slice(at.start - o.start, at.stop - o.start) for at, o in zip(box, outer, strict=True)
+        )
         return volume.part(outer), tuple(inner)
 
     def label(self, volume: Volume, *, another_image: bool = False) -> Job[Labelled]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite.ir import FunctionType
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from napari_fcm.core.types import Array
@@ -56,14 +57,25 @@ def pick(typing: Any, condition: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def not_inlined(typing: Any) -> Any:
-    """Keep one copy of the calling helper. LLVM takes seconds to optimise a copy per call."""
+def span(typing: Any, array: Any, index: Any, length: Any) -> Any:
+    """`length` items from `array[index]` on. Numba's own slices take far longer to compile."""
+    row = numba.types.Array(array.dtype, 1, "C")
 
     def emit(context: Any, builder: Any, types: Any, values: Any) -> Any:
-        builder.function.attributes.add("noinline")
-        return context.get_dummy_value()
+        whole = context.make_array(array)(context, builder, values[0])
+        place = cgutils.unpack_tuple(builder, values[1]) if array.ndim > 1 else [values[1]]
+        first = cgutils.get_item_pointer(
+            context, builder, array, whole, place, boundscheck=context.enable_boundscheck
+        )
+        part = context.make_array(row)(context, builder)
+        size = whole.itemsize
+        context.populate_array(
+            part, data=first, shape=[values[2]], strides=[size], itemsize=size, meminfo=None
+        )
+        return part._getvalue()
 
-    return numba.none(), emit
+    indices = numba.types.UniTuple(numba.intp, array.ndim) if array.ndim > 1 else numba.intp
+    return row(array, indices, numba.intp), emit
 
 
 def _extremum(name: str) -> Any:
@@ -71,7 +83,9 @@ def _extremum(name: str) -> Any:
 
     def emit(context: Any, builder: Any, types: Any, values: Any) -> Any:
         single = values[0].type
-        function = builder.module.declare_intrinsic(name, [single], FunctionType(single, [single] * 2))
+        function = builder.module.declare_intrinsic(
+            name, [single], FunctionType(single, [single] * 2)
+        )
         return builder.call(function, values, fastmath=("nnan", "nsz"))
 
     return intrinsic(lambda typing, a, b: (numba.float32(numba.float32, numba.float32), emit))
@@ -118,7 +132,6 @@ def log2(x: Any) -> Any:
 @helper
 def raise_to(row: Array, exponent: Any) -> None:
     """Raise values between 0 and 1 to a power, in place."""
-    not_inlined()
     if exponent == 2:
         for i in range(row.size):
             row[i] *= row[i]
@@ -129,42 +142,36 @@ def raise_to(row: Array, exponent: Any) -> None:
 
 @helper
 def fill(row: Array, value: Any) -> None:
-    not_inlined()
     for i in range(row.size):
         row[i] = value
 
 
 @helper
 def copy(source: Array, out: Array) -> None:
-    not_inlined()
     for i in range(out.size):
         out[i] = source[i]
 
 
 @helper
 def multiply(factor: Array, out: Array) -> None:
-    not_inlined()
     for i in range(out.size):
         out[i] *= factor[i]
 
 
 @helper
 def add_scaled(source: Array, factor: Any, out: Array) -> None:
-    not_inlined()
     for i in range(out.size):
         out[i] += factor * source[i]
 
 
 @helper
 def keep_smaller(source: Array, out: Array) -> None:
-    not_inlined()
     for i in range(out.size):
         out[i] = smaller(source[i], out[i])
 
 
 @reduction
 def dot(a: Array, b: Array) -> Any:
-    not_inlined()
     total = ZERO
     for i in range(a.size):
         total += a[i] * b[i]
@@ -180,13 +187,25 @@ def stencil(source: Array, start: int, offsets: Array, weights: Array, out: Arra
 
     The taps come in nines, because a pass over `out` costs as much as several taps.
     """
-    not_inlined()
+    n = out.size
     fill(out, ZERO)
     for tap in range(0, offsets.size, TAPS_PER_PASS):
-        o, w = offsets[tap:], weights[tap:]
-        a, b, c = source[start + o[0] :], source[start + o[1] :], source[start + o[2] :]
-        d, e, f = source[start + o[3] :], source[start + o[4] :], source[start + o[5] :]
-        g, h, j = source[start + o[6] :], source[start + o[7] :], source[start + o[8] :]
+        o, w = span(offsets, tap, TAPS_PER_PASS), span(weights, tap, TAPS_PER_PASS)
+        a, b, c = (
+            span(source, start + o[0], n),
+            span(source, start + o[1], n),
+            span(source, start + o[2], n),
+        )
+        d, e, f = (
+            span(source, start + o[3], n),
+            span(source, start + o[4], n),
+            span(source, start + o[5], n),
+        )
+        g, h, j = (
+            span(source, start + o[6], n),
+            span(source, start + o[7], n),
+            span(source, start + o[8], n),
+        )
         wa, wb, wc, wd, we, wf, wg, wh, wj = w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8]
         for i in range(out.size):
             out[i] += (
@@ -199,10 +218,22 @@ def stencil(source: Array, start: int, offsets: Array, weights: Array, out: Arra
 @helper
 def _cube(source: Array, start: int, o: Array, weights: Array, level: Array, side: Array) -> None:
     """Sum nine rows twice over: as they count at dx = 0, and at dx = 1. Mirrored rows weigh alike."""
-    not_inlined()
-    a, b, c = source[start + o[0] :], source[start + o[1] :], source[start + o[2] :]
-    d, e, f = source[start + o[3] :], source[start + o[4] :], source[start + o[5] :]
-    g, h, j = source[start + o[6] :], source[start + o[7] :], source[start + o[8] :]
+    n = level.size
+    a, b, c = (
+        span(source, start + o[0], n),
+        span(source, start + o[1], n),
+        span(source, start + o[2], n),
+    )
+    d, e, f = (
+        span(source, start + o[3], n),
+        span(source, start + o[4], n),
+        span(source, start + o[5], n),
+    )
+    g, h, j = (
+        span(source, start + o[6], n),
+        span(source, start + o[7], n),
+        span(source, start + o[8], n),
+    )
     l0, l1, l3, l4 = weights[0, 0], weights[0, 1], weights[0, 3], weights[0, 4]
     s0, s1, s3, s4 = weights[1, 0], weights[1, 1], weights[1, 3], weights[1, 4]
     for i in range(level.size):
@@ -216,11 +247,11 @@ def window_sum(
     source: Array, start: int, offsets: Array, weights: Array, out: Array, spare: Array
 ) -> None:
     """`stencil`, or for two rows of weights a 3 × 3 × 3 window at a third of the loads."""
-    not_inlined()
     if len(weights) == 1:
         stencil(source, start, offsets, weights[0], out)
         return
-    _cube(source, start - 1, offsets, weights, spare[0, : out.size + 2], spare[1])
-    left, level, right = spare[1], spare[0, 1:], spare[1, 2:]
+    _cube(source, start - 1, offsets, weights, span(spare, (0, 0), out.size + 2), spare[1])
+    n = out.size
+    left, level, right = spare[1], span(spare, (0, 1), n), span(spare, (1, 2), n)
     for i in range(out.size):
         out[i] = left[i] + level[i] + right[i]

@@ -13,7 +13,6 @@ from napari_fcm.core.kernels.maths import (
     ZERO,
     add_scaled,
     window_sum,
-    not_inlined,
     scalar,
     copy,
     dot,
@@ -28,6 +27,7 @@ from napari_fcm.core.kernels.maths import (
     raise_to,
     reduction,
     smaller,
+    span,
 )
 from napari_fcm.core.types import Array
 
@@ -65,7 +65,6 @@ class Neighbours(NamedTuple):
 
 @helper
 def _add_squares(x: Array, centre: Any, kept: Any, out: Array) -> None:
-    not_inlined()
     for i in range(out.size):
         out[i] = kept * out[i] + (x[i] - centre) * (x[i] - centre)
 
@@ -73,37 +72,40 @@ def _add_squares(x: Array, centre: Any, kept: Any, out: Array) -> None:
 @helper
 def _distances(costs: Costs, term: int, start: int, n: int, out: Array, rows: Array) -> None:
     """Fill `out` with each class's distance to one term. Uses rows 0 and 1."""
-    not_inlined()
     classes, channels = costs.prototypes.shape
     for k in range(classes):
-        distance = out[k, :n]
+        distance = span(out, (k, 0), n)
         for c in range(channels):
-            x, centre = costs.terms[term, c, start:], costs.prototypes[k, c]
+            x, centre = span(costs.terms, (term, c, start), n), costs.prototypes[k, c]
             if costs.metric.size:
-                turned = rows[0, :n]
+                turned = span(rows, (0, 0), n)
                 fill(turned, ZERO)
                 for other in range(channels):
-                    add_scaled(costs.terms[term, other, start:], costs.metric[k, c, other], turned)
+                    add_scaled(
+                        span(costs.terms, (term, other, start), n),
+                        costs.metric[k, c, other],
+                        turned,
+                    )
                 x, centre = turned, dot(costs.metric[k, c], costs.prototypes[k])
             _add_squares(x, centre, pick(c > 0, ONE, ZERO), distance)
     if costs.handicap.size:
         # Boundaries move, but the winner keeps the smallest distance, so it stays as certain.
-        nearest, winner = rows[0, :n], rows[1, :n]
+        nearest, winner = span(rows, (0, 0), n), span(rows, (1, 0), n)
         fill(nearest, np.float32(np.inf))
         fill(winner, np.float32(np.inf))
         for k in range(classes):
-            distance, extra = out[k, :n], costs.handicap[k]
+            distance, extra = span(out, (k, 0), n), costs.handicap[k]
             keep_smaller(distance, nearest)
             for i in range(n):
                 distance[i] += extra
             keep_smaller(distance, winner)
         for k in range(classes):
-            distance = out[k, :n]
+            distance = span(out, (k, 0), n)
             for i in range(n):
                 distance[i] = (distance[i] - winner[i]) + nearest[i]
     if costs.sharpness > 0:
         for k in range(classes):
-            distance = out[k, :n]
+            distance = span(out, (k, 0), n)
             for i in range(n):
                 distance[i] = one_minus_exp2(-costs.sharpness * distance[i])
 
@@ -111,12 +113,11 @@ def _distances(costs: Costs, term: int, start: int, n: int, out: Array, rows: Ar
 @helper
 def _shares(cost: Array, exponent: Any, u: Array, lowest: Array) -> None:
     """Memberships up to a factor. Ratios to the lowest cost lie within 0 to 1, whatever m is."""
-    not_inlined()
     copy(cost[0], lowest)
     for k in range(1, len(u)):
         keep_smaller(cost[k], lowest)
     for k in range(len(u)):
-        row, out = cost[k], u[k, : lowest.size]
+        row, out = cost[k], span(u, (k, 0), lowest.size)
         for i in range(out.size):
             out[i] = larger(lowest[i], TINY) / larger(row[i], TINY)
         raise_to(out, exponent)
@@ -125,7 +126,6 @@ def _shares(cost: Array, exponent: Any, u: Array, lowest: Array) -> None:
 @helper
 def _normaliser(u: Array, active: Array, out: Array) -> None:
     """The factor that makes shares sum to 1, or to 0 where a voxel is not active."""
-    not_inlined()
     copy(u[0], out)
     for k in range(1, len(u)):
         add_scaled(u[k], ONE, out)
@@ -135,7 +135,6 @@ def _normaliser(u: Array, active: Array, out: Array) -> None:
 
 @helper
 def _store(new: Array, factor: Array, active: Array, u: Array, changes: Array) -> None:
-    not_inlined()
     for i in range(new.size):
         old, value = u[i], new[i] * factor[i]
         stored = value + (ONE - active[i]) * old
@@ -150,7 +149,6 @@ def _hear(neighbours: Neighbours, k: int, start: int, out: Array, rows: Array) -
 
 @reduction
 def _moments(weight: Array, x: Array, centre: Any) -> tuple[Any, Any]:
-    not_inlined()
     mass, pull = ZERO, ZERO
     for i in range(weight.size):
         mass += weight[i]
@@ -163,32 +161,32 @@ def _accumulate(
     costs: Costs, k: int, start: int, weight: Array, distances: Array, rows: Array, sums: Array
 ) -> None:
     """Add to `sums[k]` the weighted moments of (1, x - prototype). Uses rows 0 and 1."""
-    not_inlined()
     n, centre = weight.size, costs.prototypes[k]
     for term in range(len(costs.terms)):
         pulling, share = weight, costs.term_weights[term]
         if costs.sharpness > 0:
-            pulling, distance = rows[0, :n], distances[term, k]
+            pulling, distance = span(rows, (0, 0), n), distances[term, k]
             for i in range(n):
                 pulling[i] = weight[i] * (ONE - distance[i])
         for c in range(centre.size):
-            x = costs.terms[term, c, start:]
+            x = span(costs.terms, (term, c, start), n)
             mass, pull = _moments(pulling, x, centre[c])
             sums[k, 0, c + 1] += share * pull
             if c == 0:
                 sums[k, 0, 0] += share * mass
             if costs.metric.size:
-                lever = rows[1, :n]
+                lever = span(rows, (1, 0), n)
                 for i in range(n):
                     lever[i] = pulling[i] * (x[i] - centre[c])
                 for other in range(centre.size):
-                    scatter = _moments(lever, costs.terms[term, other, start:], centre[other])[1]
+                    scatter = _moments(
+                        lever, span(costs.terms, (term, other, start), n), centre[other]
+                    )[1]
                     sums[k, c + 1, other + 1] += share * scatter
 
 
 @helper
 def _read_inside(inside: Array, out: Array) -> None:
-    not_inlined()
     for i in range(out.size):
         out[i] = pick(inside[i], ONE, ZERO)
 
@@ -217,19 +215,19 @@ def sweep(
     cost = distances[0] if plain else blocks[0]
     for tile in range(len(tiles)):
         start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
-        active, factor = rows[2, :n], rows[3, :n]
-        _read_inside(costs.inside[start:], active)
+        active, factor = span(rows, (2, 0), n), span(rows, (3, 0), n)
+        _read_inside(span(costs.inside, start, n), active)
         if parity != EVERY_VOXEL:
             for i in range((start + parity + 1) % 2, n, 2):
                 active[i] = ZERO
         for term in range(len(costs.terms)):
             _distances(costs, term, start, n, distances[term], rows)
         for k in range(0 if plain else len(u)):
-            row = cost[k, :n]
+            row = span(cost, (k, 0), n)
             if adds:
                 _hear(neighbours, k, start, row, rows)
                 if neighbours.scale.size:
-                    multiply(neighbours.scale[start:], row)
+                    multiply(span(neighbours.scale, start, n), row)
             else:
                 fill(row, costs.floor)
             for term in range(len(costs.terms)):
@@ -237,14 +235,14 @@ def sweep(
         _shares(cost, costs.exponent, new, factor)
         for k in range(len(u) if neighbours.q > 0 else 0):
             _hear(neighbours, k, start, factor, rows)
-            multiply(neighbours.scale[start:], factor)
+            multiply(span(neighbours.scale, start, n), factor)
             raise_to(factor, neighbours.q)
-            raise_to(new[k, :n], neighbours.p)
-            multiply(factor, new[k, :n])
+            raise_to(span(new, (k, 0), n), neighbours.p)
+            multiply(factor, span(new, (k, 0), n))
         _normaliser(new, active, factor)
         for k in range(len(u)):
-            weight = new[k, :n]
-            _store(weight, factor, active, u[k, start:], changes)
+            weight = span(new, (k, 0), n)
+            _store(weight, factor, active, span(u, (k, start), n), changes)
             raise_to(weight, costs.m)
             whole += dot(weight, cost[k])
             if parity != EVERY_VOXEL:
@@ -270,16 +268,16 @@ def send(
     distances, values = blocks[0], blocks[1]
     for tile in range(len(tiles)):
         start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
-        active, total = rows[2, :n], rows[3, :n]
-        _read_inside(costs.inside[start:], active)
+        active, total = span(rows, (2, 0), n), span(rows, (3, 0), n)
+        _read_inside(span(costs.inside, start, n), active)
         if message == MEMBERSHIP:
             for k in range(len(u)):
-                copy(u[k, start:], values[k, :n])
+                copy(span(u, (k, start), n), span(values, (k, 0), n))
         elif message in (RIVAL_WEIGHT, WEIGHT):
             fill(total, ZERO)
             for k in range(len(u)):
-                copy(u[k, start:], values[k, :n])
-                raise_to(values[k, :n], costs.m)
+                copy(span(u, (k, start), n), span(values, (k, 0), n))
+                raise_to(span(values, (k, 0), n), costs.m)
                 add_scaled(values[k], ONE, total)
         else:
             _distances(costs, np.intp(0), start, n, distances, rows)
@@ -288,9 +286,9 @@ def send(
             _normaliser(values, active, total)
             active = total
         for k in range(len(u)):
-            value = distances[k, :n] if message == COST else values[k, :n]
+            value = span(distances, (k, 0), n) if message == COST else span(values, (k, 0), n)
             if message == DOUBTED_COST:
-                membership = u[k, start:]
+                membership = span(u, (k, start), n)
                 for i in range(n):
                     value[i] = ONE - membership[i]
                 raise_to(value, costs.m)
@@ -299,8 +297,8 @@ def send(
                 for i in range(n):
                     value[i] = total[i] - value[i]
             elif message == WEIGHT:
-                multiply(neighbours.scale[start:], value)
-            out = neighbours.messages[k, start - neighbours.origin :]
+                multiply(span(neighbours.scale, start, n), value)
+            out = span(neighbours.messages, (k, start - neighbours.origin), n)
             for i in range(n):
                 out[i] = value[i] * active[i]
 
@@ -312,8 +310,8 @@ def add_neighbours_pull(
     """Let each voxel pull on the centres with the weights of the voxels it is a neighbour of."""
     for tile in range(len(tiles)):
         start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
-        active, weight = rows[2, :n], rows[3, :n]
-        _read_inside(costs.inside[start:], active)
+        active, weight = span(rows, (2, 0), n), span(rows, (3, 0), n)
+        _read_inside(span(costs.inside, start, n), active)
         if costs.sharpness > 0:
             _distances(costs, np.intp(0), start, n, blocks[0], rows)
         for k in range(len(sums)):
@@ -325,9 +323,10 @@ def add_neighbours_pull(
 @kernel
 def strongest(u: Array, start: int, labels: Array, best: Array) -> None:
     """Number from 1 the class with the largest membership, for voxels from `start` on."""
+    n = labels.size
     fill(best, -ONE)
     for k in range(len(u)):
-        row, label = u[k, start:], np.uint8(k + 1)
+        row, label = span(u, (k, start), n), np.uint8(k + 1)
         for i in range(labels.size):
             value, so_far = row[i], best[i]
             labels[i], best[i] = pick(value > so_far, label, labels[i]), larger(so_far, value)

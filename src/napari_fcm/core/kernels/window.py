@@ -15,9 +15,9 @@ from napari_fcm.core.kernels.maths import (
     helper,
     kernel,
     larger,
-    not_inlined,
     pick,
     smaller,
+    span,
     stencil,
 )
 from napari_fcm.core.types import Array
@@ -29,7 +29,7 @@ def weighted_sum(
 ) -> None:
     for tile in range(len(tiles)):
         start, stop = tiles[tile, 0], tiles[tile, 1]
-        window_sum(source, start, offsets, weights, out[start:stop], spare)
+        window_sum(source, start, offsets, weights, span(out, start, stop - start), spare)
 
 
 @kernel
@@ -46,10 +46,14 @@ def median(
     for tile in range(len(tiles)):
         for start in range(tiles[tile, 0], tiles[tile, 1], rows.shape[1]):
             n = min(rows.shape[1], tiles[tile, 1] - start)
-            counts = rows[offsets.size, :n]
+            counts = span(rows, (offsets.size, 0), n)
             fill(counts, ZERO)
             for tap in range(offsets.size):
-                row, x, valid = rows[tap], source[start + offsets[tap] :], inside[start + offsets[tap] :]
+                row, x, valid = (
+                    rows[tap],
+                    span(source, start + offsets[tap], n),
+                    span(inside, start + offsets[tap], n),
+                )
                 for i in range(n):
                     row[i] = pick(valid[i], x[i], np.float32(np.inf))
                     counts[i] += pick(valid[i], ONE, ZERO)
@@ -66,10 +70,10 @@ def median(
 
 @helper
 def _squared_steps(source: Array, start: int, offset: int, out: Array) -> None:
-    not_inlined()
+    n = out.size
     fill(out, ZERO)
     for c in range(len(source)):
-        here, there = source[c, start:], source[c, start + offset :]
+        here, there = span(source, (c, start), n), span(source, (c, start + offset), n)
         for i in range(out.size):
             out[i] += (here[i] - there[i]) * (here[i] - there[i])
 
@@ -78,20 +82,20 @@ def _squared_steps(source: Array, start: int, offset: int, out: Array) -> None:
 def _add_neighbour(
     source: Array, at: int, weight: Array, total: Array, out: Array, start: int
 ) -> None:
-    not_inlined()
-    for i in range(total.size):
+    n = total.size
+    for i in range(n):
         total[i] += weight[i]
     for c in range(len(source)):
-        x, mean = source[c, at:], out[c, start:]
+        x, mean = span(source, (c, at), n), span(out, (c, start), n)
         for i in range(total.size):
             mean[i] += weight[i] * x[i]
 
 
 @helper
 def _finish_mean(source: Array, start: int, own: Any, total: Array, out: Array) -> None:
-    not_inlined()
+    n = total.size
     for c in range(len(source)):
-        x, mean = source[c, start:], out[c, start:]
+        x, mean = span(source, (c, start), n), span(out, (c, start), n)
         for i in range(total.size):
             mean[i] = (mean[i] + own * x[i]) / (total[i] + own)
 
@@ -109,12 +113,12 @@ def similarity_mean(
     """FGFCM's mean: neighbours count by `closeness` and by likeness, against the local spread."""
     for tile in range(len(tiles)):
         start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
-        step, spread, total = rows[0, :n], rows[1, :n], rows[2, :n]
+        step, spread, total = span(rows, (0, 0), n), span(rows, (1, 0), n), span(rows, (2, 0), n)
         fill(spread, ZERO)
         fill(total, ZERO)
         for offset in offsets:
             _squared_steps(source, start, offset, step)
-            valid = inside[start + offset :]
+            valid = span(inside, start + offset, n)
             for i in range(n):
                 counted = pick(valid[i], ONE, ZERO)
                 spread[i] += counted * step[i]
@@ -124,7 +128,7 @@ def similarity_mean(
         fill(total, ZERO)
         for tap in range(offsets.size):
             _squared_steps(source, start, offsets[tap], step)
-            valid, close = inside[start + offsets[tap] :], closeness[tap]
+            valid, close = span(inside, start + offsets[tap], n), closeness[tap]
             for i in range(n):
                 step[i] = exp2(step[i] * spread[i]) * pick(valid[i], close, ZERO)
             _add_neighbour(source, start + offsets[tap], step, total, out, start)
@@ -157,14 +161,18 @@ def non_local_mean(
     excess, planar, weights, totals = buffers[0], buffers[1], buffers[2], buffers[3]
     for offset in search:
         for tile in range(len(tiles)):
-            start, stop = tiles[tile, 0], tiles[tile, 1]
-            row, here, there = excess[start - origin : stop - origin], inside[start:], inside[start + offset :]
+            start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
+            row, here, there = (
+                span(excess, start - origin, n),
+                span(inside, start, n),
+                span(inside, start + offset, n),
+            )
             _squared_steps(source, start, offset, row)
             for i in range(row.size):
                 row[i] = (row[i] - expected) * pick(here[i] & there[i], ONE, ZERO)
         for tile in range(len(tiles)):
             at, n = tiles[tile, 0] - origin, tiles[tile, 1] - tiles[tile, 0]
-            row, here = planar[at : at + n], inside[at + origin :]
+            row, here = span(planar, at, n), span(inside, at + origin, n)
             stencil(excess, at, patch, patch_weights, row)
             for i in range(n):
                 row[i] *= pick(here[i], ONE, ZERO)
@@ -173,15 +181,25 @@ def non_local_mean(
             at = start - origin
             if start + n + offset <= tiles[first, 0]:
                 continue
-            below, level, above = planar[at - depth :], planar[at:], planar[at + depth :]
-            row, here, there = weights[at : at + n], inside[start:], inside[start + offset :]
+            below, level, above = (
+                span(planar, at - depth, n),
+                span(planar, at, n),
+                span(planar, at + depth, n),
+            )
+            row, here, there = (
+                span(weights, at, n),
+                span(inside, start, n),
+                span(inside, start + offset, n),
+            )
             for i in range(n):
                 likeness = exp2(-sharpness * larger(below[i] + level[i] + above[i], ZERO))
                 row[i] = likeness * pick(here[i] & there[i], ONE, ZERO)
             if tile >= first:
-                total = totals[at : at + n]
+                total = span(totals, at, n)
                 _add_neighbour(source, start + offset, row, total, out, start)
-                _add_neighbour(source, start - offset, weights[at - offset :], total, out, start)
+                _add_neighbour(
+                    source, start - offset, span(weights, at - offset, n), total, out, start
+                )
     for tile in range(first, last):
-        start, stop = tiles[tile, 0], tiles[tile, 1]
-        _finish_mean(source, start, ONE, totals[start - origin : stop - origin], out)
+        start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
+        _finish_mean(source, start, ONE, span(totals, start - origin, n), out)
