@@ -7,8 +7,10 @@ from napari_fcm.analysis.doubt import doubtful_regions, uncertainty
 from napari_fcm.analysis.lookalike import similar_region
 from napari_fcm.analysis.regions import regions
 from napari_fcm.analysis.scores import score
+from napari_fcm.batch.blocks import segment_blocks
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
+from napari_fcm.io.files import read, write
 from napari_fcm.pipeline.compare import compare
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.run import segment
@@ -22,10 +24,13 @@ __all__ = [
     "brain_mask",
     "compare",
     "doubtful_regions",
+    "read",
     "regions",
     "score",
     "segment",
+    "segment_blocks",
     "similar_region",
     "suggest_classes",
     "uncertainty",
+    "write",
 ]

@@ -31,6 +31,9 @@ class Scores:
     mean_dice: float
     mean_iou: float
 
+    def summary(self) -> str:
+        return f"Accuracy {self.accuracy:.4f}, mean Dice {self.mean_dice:.4f}, mean IoU {self.mean_iou:.4f}"
+
 
 def score(labels: ArrayLike, reference: ArrayLike) -> Scores:
     """Score labels, after pairing their classes with the reference's for the most agreement.

@@ -1,7 +1,7 @@
 """The state of an iteration: memberships, and the kernel calls that update them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from napari_fcm.core.layout import ROW, Lattice, over_tiles, packed_tiles
 from napari_fcm.core.methods import Coupling, Terms
 from napari_fcm.core.relay import relay
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.types import Array, Job, Out, Progress
+from napari_fcm.core.types import Array, Out
 
 _NOTHING = np.empty(0, np.float32)
 _NO_ROWS = np.empty((0, 0), np.float32)

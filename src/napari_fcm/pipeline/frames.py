@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_fcm.core.distances import squared_distances
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.layout import Neighbourhood, sample_ranks
+from napari_fcm.core.layout import sample_ranks
 from napari_fcm.core.model import strongest
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Job, finish
@@ -24,18 +24,10 @@ def pooled_volume(inputs: Inputs, examples: Array | None) -> tuple[Volume, Array
     chosen = {frames[i] for i in sample_ranks(len(frames), count)}
     if examples is not None:
         chosen |= {frame for frame in frames if inputs.view(examples, frame).any()}
-
-    def stacked(array: Array) -> Array:
-        return np.concatenate([inputs.view(array, frame) for frame in sorted(chosen)], axis=-3)
-
-    # Frames have no neighbours in each other, and here slices stand in for 3D frames.
-    pooled = Volume(
-        stacked(inputs.channels),
-        None if inputs.mask is None else stacked(inputs.mask),
-        Neighbourhood((np.inf, *first.neighbourhood.steps[1:])),
-        [np.tile(first.positions[0], len(chosen)), *first.positions[1:]],
-    )
-    return pooled, None if examples is None else stacked(examples)
+    pooled = Volume.stacked([inputs.volume(frame) for frame in sorted(chosen)])
+    if examples is None:
+        return pooled, None
+    return pooled, np.concatenate([inputs.view(examples, frame) for frame in sorted(chosen)])
 
 
 def fit_pooled(inputs: Inputs, settings: Settings, examples: Array | None) -> Job[Segmenter]:

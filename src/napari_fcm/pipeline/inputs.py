@@ -12,7 +12,6 @@ from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import Neighbourhood, Voxels, contiguous, pack
 from napari_fcm.core.polynomial import Positions
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.types import Array
 
 MAX_CHANNELS = 256
 Index = tuple[int, ...]
@@ -30,6 +29,20 @@ class Volume:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.channels.shape[1:])
+
+    @classmethod
+    def stacked(cls, frames: Sequence["Volume"]) -> "Volume":
+        """Frames as one volume. They are no neighbours, so its windows lie within planes."""
+        first = frames[0]
+        if len(frames) == 1:
+            return first
+        masks = None if first.mask is None else np.concatenate([each.mask for each in frames])
+        return cls(
+            np.concatenate([each.channels for each in frames], axis=1),
+            masks,
+            Neighbourhood((math.inf, *first.neighbourhood.steps[1:])),
+            [np.tile(first.positions[0], len(frames)), *first.positions[1:]],
+        )
 
     def part(self, box: Sequence[slice]) -> "Volume":
         return Volume(

@@ -110,7 +110,7 @@ class Result:
     def bias_field(self) -> Array | None:
         """The gain that the image was divided by, or None. Several channels come first."""
         fields = [each.model.conditioning.field for each in self.frame_segmenters]
-        if fields[0] is None:
+        if not fields or fields[0] is None:
             return None
         gain = np.empty((len(fields[0].coefficients), *self.labels.shape), np.float32)
         for frame, each in zip(self.inputs.frames(), fields, strict=True):

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from napari_fcm.analysis.brain import automatic_mask
 from napari_fcm.core.checks import as_marks, require_memory
+from napari_fcm.core.kernels.maths import is_compiled
+from napari_fcm.core.kernels.sweep import sweep
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.pipeline.corrections import ERASED, clean, dense
@@ -17,6 +19,7 @@ from napari_fcm.pipeline.inputs import Inputs, Volume
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.segmenter import Labelled, Segmenter, fit_volume
 
+COMPILING = "Compiling for this computer. It takes about 10 seconds, the first time only."
 _LAYOUT = ("mask", "spacing", "channel_axis", "frame_axes")
 
 
@@ -107,6 +110,11 @@ def apply_job(segmenter: Segmenter, inputs: Inputs) -> Job[Result]:
             inputs, segmenter, lambda volume: finish(segmenter.label(volume, another_image=True))
         )
     )
+
+
+def first_run() -> bool:
+    """Whether the next run has to compile the kernels."""
+    return not is_compiled(sweep)
 
 
 def warm_up(settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -41,6 +42,13 @@ def _compiler(*fastmath: str, **options: Any) -> Callable[[Function], Function]:
         return cast(Function, compiled)
 
     return compile_lazily
+
+
+def is_compiled(function: Any) -> bool:
+    """Whether a kernel is in memory or in the cache."""
+    folder = function.stats.cache_path
+    cached = folder and any(Path(folder).glob(f"*.{function.__name__}-*.nbi"))
+    return bool(function.signatures or cached)
 
 
 kernel = _compiler()

@@ -12,8 +12,6 @@ from napari_fcm.core.kernels.maths import (
     TINY,
     ZERO,
     add_scaled,
-    window_sum,
-    scalar,
     copy,
     dot,
     fill,
@@ -26,8 +24,9 @@ from napari_fcm.core.kernels.maths import (
     pick,
     raise_to,
     reduction,
-    smaller,
+    scalar,
     span,
+    window_sum,
 )
 from napari_fcm.core.types import Array
 

@@ -9,7 +9,6 @@ from napari_fcm.core.kernels.maths import (
     ONE,
     TINY,
     ZERO,
-    window_sum,
     exp2,
     fill,
     helper,
@@ -19,6 +18,7 @@ from napari_fcm.core.kernels.maths import (
     smaller,
     span,
     stencil,
+    window_sum,
 )
 from napari_fcm.core.types import Array
 

@@ -1,0 +1,1 @@
+"""Many files and oversized volumes, on Dask."""

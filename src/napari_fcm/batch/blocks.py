@@ -1,0 +1,192 @@
+"""Volumes larger than memory: one fit on a sample, then block by block into OME-Zarr."""
+
+import itertools
+import math
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from napari_fcm.analysis.volumes import tally
+from napari_fcm.batch.tasks import completed
+from napari_fcm.core.checks import as_mask, fits_in_memory
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.layout import sample_ranks
+from napari_fcm.core.settings import Settings
+from napari_fcm.core.threads import chunks
+from napari_fcm.core.types import Array, Job, Progress, finish
+from napari_fcm.io.atomic import staged
+from napari_fcm.io.grid import Grid
+from napari_fcm.pipeline.corrections import dense, pin
+from napari_fcm.pipeline.inputs import Inputs, Volume
+from napari_fcm.pipeline.run import split_arguments
+from napari_fcm.pipeline.segmenter import Segmenter, fit_volume
+
+FIT_VOXELS = 1 << 24
+_PATCH = 32
+_FIT_FRAMES = 4
+_LAZY_VOXELS = 1 << 26  # a lazy image above this is not worth loading, even where it would fit
+_WAVE = 8
+
+
+def is_oversized(inputs: Inputs, settings: Settings) -> bool:
+    """Whether to work in blocks."""
+    large = not isinstance(inputs.channels, np.ndarray) and math.prod(inputs.shape) > _LAZY_VOXELS
+    return (large and not _obstacle(inputs, settings)) or not fits_in_memory(
+        inputs.bytes_needed(settings)
+    )
+
+
+def _obstacle(inputs: Inputs, settings: Settings) -> str | None:
+    if settings.cleanup:
+        return "Clean-up needs the whole image. Remove the clean-up steps."
+    if settings.auto_mask != "none" and inputs.mask is None:
+        return "Finding the brain needs the whole image. Give a mask."
+    return None
+
+
+def fit_sample(inputs: Inputs, settings: Settings, voxels: int, patch: int) -> Job[Segmenter]:
+    """Fit patches from all over the image, or all of it if it has no more than `voxels`."""
+    frames = list(inputs.frames())
+    frame_size = math.prod(inputs.shape) // len(frames)
+    count = min(max(_FIT_FRAMES, voxels // frame_size), len(frames))
+    yield Progress("Sampling the image")
+    parts = [
+        inputs.volume(frames[i]).sampled(voxels // count, patch)
+        for i in sample_ranks(len(frames), count)
+    ]
+    return (yield from fit_volume(Volume.stacked(parts), settings)).segmenter
+
+
+@dataclass(frozen=True)
+class _Stores:
+    grid: Grid
+    labels: Path
+    memberships: Path | None
+
+
+def _label_block(
+    segmenter: Segmenter,
+    stores: _Stores,
+    stored_key: tuple[slice, ...],
+    part: Volume,
+    inner: tuple[slice, ...],
+    channels: Array,
+    mask: Array | None,
+    fixes: Array | None,
+) -> Array:
+    from napari_fcm.io.omezarr import fill
+
+    volume = replace(part, channels=channels, mask=None if mask is None else as_mask(mask))
+    labels, memberships = dense(finish(segmenter.label(volume)), segmenter.settings)
+    labels, memberships, grid = labels[inner], memberships[:, *inner], stores.grid
+    if fixes is not None:
+        pin(labels, memberships, where := np.nonzero(fixes), fixes[where])
+    shape = [at.stop - at.start for at in grid.shown_key(stored_key)]
+    fill(stores.labels, grid, stored_key, grid.store(labels.reshape(shape)))
+    if stores.memberships:
+        fill(stores.memberships, grid, stored_key, grid.store(memberships.reshape(-1, *shape)))
+    return tally(labels, memberships, channels[0][inner], fixes)
+
+
+def _blocks(grid: Grid) -> list[tuple[slice, ...]]:
+    """Each block's stored index. Blocks are whole chunks, so no two write to one chunk."""
+    from napari_fcm.io.omezarr import chunks_for
+
+    sizes = list(chunks_for(grid))
+    sizes[-1] *= 2
+    return list(itertools.product(*map(chunks, grid.stored_shape, sizes)))
+
+
+def blocks_job(
+    inputs: Inputs,
+    grid: Grid,
+    settings: Settings,
+    paths: tuple[Path, Path | None],
+    scheduler: str | None = None,
+    fixes: Any | None = None,
+) -> Job[tuple[Segmenter, list[Array]]]:
+    """Write labels, and memberships if they have a path. Returns the fit and each frame's tally."""
+    from dask.delayed import delayed
+
+    from napari_fcm.io.omezarr import create
+
+    if inputs.frame_axes != grid.time_axes:
+        raise InputError("An image this large is segmented as a volume, not slice by slice.")
+    if obstacle := _obstacle(inputs, settings):
+        raise InputError(f"This image is too large for memory, and is done in blocks. {obstacle}")
+    segmenter = yield from fit_sample(inputs, settings, FIT_VOXELS // len(inputs.channels), _PATCH)
+    stores = _Stores(grid, *paths)
+    create(stores.labels, grid, np.uint8)
+    if stores.memberships:
+        create(stores.memberships, grid, np.float32, settings.n_classes)
+
+    def task(stored_key: tuple[slice, ...]) -> Any:
+        key = grid.shown_key(stored_key)
+        frame = tuple(key[axis].start for axis in inputs.frame_axes)
+        box = [slice(0, 1), slice(0, 1), slice(0, 1), *(key[axis] for axis in inputs.space_axes)][
+            -3:
+        ]
+        part, inner = segmenter.with_halo(inputs.volume(frame), box)
+        pins = None if fixes is None else inputs.view(fixes, frame)[*box]
+        # Bound into a partial, the fixed arguments are not searched for Dask collections.
+        label = partial(
+            _label_block,
+            segmenter,
+            stores,
+            stored_key,
+            replace(part, channels=None, mask=None),
+            inner,
+        )
+        return delayed(
+            (frame, delayed(label, name=f"label-{uuid4().hex}")(part.channels, part.mask, pins))
+        )
+
+    blocks, sums = _blocks(grid), dict.fromkeys(inputs.frames(), np.zeros(1))
+    yield Progress("Labelling blocks", 0, len(blocks))
+    for done, (frame, found) in enumerate(completed(map(task, blocks), scheduler, _WAVE)):
+        sums[frame] = sums[frame] + found
+        yield Progress("Labelling blocks", done + 1, len(blocks))
+    return segmenter, list(sums.values())
+
+
+def segment_blocks(
+    image: Any,
+    labels: str | os.PathLike[str],
+    memberships: str | os.PathLike[str] | None = None,
+    *,
+    scheduler: str | None = None,
+    **keywords: Any,
+) -> Array:
+    """Segment an image of any size into new OME-Zarr stores, and return the centres.
+
+    Parameters
+    ----------
+    image : Dask, Zarr or NumPy array
+        Its axes are (y, x) or (z, y, x), after at most one of time, and channels anywhere.
+    labels, memberships : path
+        Where to write. They must not exist yet.
+    scheduler : str, optional
+        The address of a Dask cluster whose workers see those paths.
+    **keywords
+        The layout and settings of `segment`.
+    """
+    inputs, settings = split_arguments(image, keywords)
+    times, space = len(inputs.frame_axes), len(inputs.shape) - len(inputs.frame_axes)
+    if inputs.frame_axes not in ((), (0,)) or space not in (2, 3):
+        raise InputError("Blocks need two or three axes of space, after at most one of time.")
+    grid = Grid("T" * times + "ZYX"[-space:], inputs.shape, inputs.spacing)
+    with ExitStack() as stack:
+
+        def place(target: str | os.PathLike[str]) -> Path:
+            if (path := Path(target)).exists():
+                raise InputError(f"{path} exists already. Remove it, or choose another name.")
+            return stack.enter_context(staged(path.parent))(path.name)
+
+        paths = place(labels), None if memberships is None else place(memberships)
+        return finish(blocks_job(inputs, grid, settings, paths, scheduler))[0].centres

@@ -1,0 +1,239 @@
+"""The `napari-fcm` command."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bars
+from rich.table import Table
+from rich.text import Text
+
+import napari_fcm as fcm
+from napari_fcm.batch.cohort import cohort_job, subjects_of
+from napari_fcm.batch.subject import Plan
+from napari_fcm.core.errors import InputError, explained
+from napari_fcm.core.methods import METHODS
+from napari_fcm.core.settings import Settings, choices_of, group_of
+from napari_fcm.core.types import Job, Out, Progress, finish
+from napari_fcm.io.atomic import check_not_input
+from napari_fcm.io.record import Layout, Record, read_record
+from napari_fcm.io.tables import Row, write_csv
+from napari_fcm.pipeline.compare import compare_job
+from napari_fcm.pipeline.passes import Pass
+from napari_fcm.pipeline.run import COMPILING, first_run
+
+app = typer.Typer(
+    help="Fuzzy c-means segmentation. With no command, or only an image, it opens napari.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_messages = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+_COMMANDS = ("view", "segment", "score", "compare")
+_PANELS = {"main": "Settings", "method": "Method", "solver": "Solver", "prepare": "Preparation"}
+
+Csv = Annotated[Path | None, typer.Option("--csv", help="Also write the table to this file.")]
+SettingsFile = Annotated[
+    Path | None,
+    typer.Option("--settings", help="A settings file to start from.", rich_help_panel="Settings"),
+]
+
+
+def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `**overrides` with an option for each setting."""
+    signature, options = inspect.signature(command), []
+    for name, field in Settings.model_fields.items():
+        if group_of(name) not in _PANELS or (
+            name == "method" and "methods" in signature.parameters
+        ):
+            continue
+        choices, flags = choices_of(name), ["--classes"] if name == "n_classes" else []
+        kind: Any = str if choices else field.annotation
+        listed = f" One of: {', '.join(choices)}." if choices else ""
+        option = typer.Option(
+            *flags, help=f"{field.description}{listed}", rich_help_panel=_PANELS[group_of(name)]
+        )
+        options.append(
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[kind | None, option],
+            )
+        )
+    own = list(signature.parameters.values())[:-1]
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> None:
+        command(**arguments)
+
+    with_options.__signature__ = signature.replace(parameters=own + options)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {each.name: each.annotation for each in own + options}
+    return with_options
+
+
+def _settings(file: Path | None, overrides: dict[str, Any]) -> tuple[Settings, Record | None]:
+    given = {name: value for name, value in overrides.items() if value is not None}
+    try:
+        record = read_record(file) if file else None
+        return record.settings.replace(**given) if record else Settings.of(**given), record
+    except InputError as error:
+        _messages.print(f"Error: {error}")
+        raise typer.Exit(2) from None
+
+
+def _run(job: Job[Out]) -> Out:
+    if first_run():
+        _messages.print(COMPILING)
+    columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    with Bars(
+        *columns, console=_messages, transient=True, disable=not _messages.is_terminal
+    ) as bars:
+        bar = bars.add_task("Starting", total=None)
+
+        def show(progress: Progress) -> None:
+            count = f" {progress.done}/{progress.total}" if progress.total else ""
+            bars.update(
+                bar,
+                description=progress.stage + count,
+                completed=progress.done,
+                total=progress.total or 1,
+            )
+
+        return finish(job, show)
+
+
+def _print_table(rows: list[Row], csv: Path | None, inputs: list[Path | None]) -> None:
+    table = Table(*rows[0], box=None)
+    for row in rows:
+        table.add_row(*(Text(f"{v:.4f}" if isinstance(v, float) else str(v)) for v in row.values()))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+    if csv:
+        check_not_input(csv, filter(None, inputs))
+        write_csv(csv, rows)
+
+
+@app.command()
+def view(
+    image: Annotated[
+        Path | None, typer.Argument(help="An image, or saved work's settings file.")
+    ] = None,
+) -> None:
+    """Open napari with the panel docked."""
+    from napari_fcm.widgets.launch import launch
+
+    launch(image)
+
+
+@app.command()
+@_setting_options
+def segment(
+    inputs: Annotated[list[str], typer.Argument(help="Image files, DICOM folders or Zarr stores.")],
+    out: Annotated[Path, typer.Option(help="The folder for the results.", file_okay=False)],
+    mask: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="One mask for all, one per input, or a pattern: {folder}/{name}_mask.nii.gz"
+        ),
+    ] = None,
+    channel: Annotated[
+        list[str] | None,
+        typer.Option(help="A co-registered image to add as a channel, or a pattern."),
+    ] = None,
+    slices: Annotated[bool, typer.Option("--slices", help="Fit every slice on its own.")] = False,
+    voxel_size: Annotated[
+        str | None, typer.Option(help="For files without one: z,y,x or y,x, such as 2,0.5,0.5.")
+    ] = None,
+    unit: Annotated[Literal["nm", "um", "mm"], typer.Option(help="The voxel size's unit.")] = "um",
+    memberships: Annotated[bool, typer.Option(help="Write the memberships too.")] = True,
+    dicom_seg: Annotated[bool, typer.Option("--dicom-seg", help="Also write DICOM-SEG.")] = False,
+    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask cluster.")] = None,
+    settings_file: SettingsFile = None,
+    **overrides: Any,
+) -> None:
+    """Segment images, and write labels, memberships, settings, volumes.csv and report.html.
+
+    Run it again to resume. Results that were corrected by hand are never overwritten.
+    """
+    settings, record = _settings(settings_file, overrides)
+    layout = record.layout if record else Layout()
+    if voxel_size:
+        try:
+            size = {"voxel_size": voxel_size.split(","), "unit": unit.replace("u", "µ")}
+            layout = Layout.model_validate(layout.model_dump() | size)
+        except ValueError:
+            raise typer.BadParameter(
+                "--voxel-size needs numbers above 0, such as 2,0.5,0.5"
+            ) from None
+    step = Pass(
+        settings=settings, slice_axes=(-3,) if slices else record.slice_axes if record else ()
+    )
+    replay = (record, settings_file.absolute().parent) if record and settings_file else None
+    plan = Plan(step, layout, replay, memberships, dicom_seg, scheduler)
+    outcomes = _run(cohort_job(subjects_of(inputs, mask or (), channel or ()), out, plan))
+    for outcome in outcomes:
+        _messages.print(" ".join([f"{outcome.subject.name}: {outcome.status}.", *outcome.notes]))
+    if any(outcome.status != "failed" for outcome in outcomes):
+        typer.echo(f"Results are in {out}. See volumes.csv and report.html.")
+    if any(outcome.status == "failed" for outcome in outcomes):
+        raise typer.Exit(1)
+
+
+@app.command()
+def score(
+    labels: Annotated[Path, typer.Argument(help="The labels to judge.")],
+    reference: Annotated[Path, typer.Argument(help="The true labels, on the same grid.")],
+    csv: Csv = None,
+) -> None:
+    """Score labels against a reference, per class."""
+    ours = fcm.read(labels)
+    scores = fcm.score(ours.channels[0], ours.aligned(fcm.read(reference), "reference"))
+    _print_table([asdict(each) for each in scores.classes], csv, [labels, reference])
+    typer.echo(scores.summary())
+
+
+@app.command()
+@_setting_options
+def compare(
+    image: Annotated[Path, typer.Argument(help="The image to segment.")],
+    methods: Annotated[str, typer.Option(help="Names with commas between, or all.")] = "all",
+    reference: Annotated[Path | None, typer.Option(help="True labels to score against.")] = None,
+    mask: Annotated[Path | None, typer.Option(help="Only its non-zero voxels count.")] = None,
+    csv: Csv = None,
+    settings_file: SettingsFile = None,
+    **overrides: Any,
+) -> None:
+    """Run several methods on one image, and list their scores and times."""
+    settings, scan = _settings(settings_file, overrides)[0], fcm.read(image)
+    inputs = scan.inputs(mask and scan.aligned(fcm.read(mask), "mask"))
+    truth = None if reference is None else scan.aligned(fcm.read(reference), "reference")
+    names = list(METHODS) if methods == "all" else methods.replace(",", " ").split() or [methods]
+    found = _run(compare_job(inputs, settings, names, truth))
+    _print_table([each.row() for each in found], csv, [image, mask, reference, settings_file])
+
+
+def main() -> None:
+    """Exit with 0 on success, 1 if an input failed, 2 for bad usage, and 130 if interrupted."""
+    arguments = sys.argv[1:]
+    if arguments == ["--version"]:
+        typer.echo(f"napari-fcm {fcm.__version__}")
+        return
+    named = arguments[0] if arguments else "."
+    if (
+        len(arguments) <= 1
+        and named not in _COMMANDS
+        and (Path(named).suffix or Path(named).exists())
+    ):
+        arguments = ["view", *arguments]
+    try:
+        app(arguments, prog_name="napari-fcm")
+    except (InputError, OSError, MemoryError) as error:
+        _messages.print(f"Error: {explained(error)}")
+        sys.exit(1)

@@ -1,0 +1,162 @@
+"""Where an image's voxels lie, and how its file's voxel order turns into the viewer's.
+
+*Stored* arrays are in the file's voxel order, slowest axis first: (T, Z, Y, X). *Shown* arrays
+of scans with an anatomical affine are permuted and flipped, never resampled, to run along I, P, L.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from napari_fcm.analysis.volumes import MILLIMETRES
+from napari_fcm.core.checks import as_spacing
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.types import Array
+
+SHOWN_DIRECTIONS = "IPL"
+RAS_TO_LPS = np.diag([-1.0, -1, 1, 1])
+_SAME_PLACE = 0.05  # of a voxel
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    axes: str  # letters of TZYX, in that order
+    stored_shape: tuple[int, ...]
+    stored_spacing: tuple[float, ...]  # 1 along time
+    unit: str | None = None  # None: the voxel size is unknown
+    affine: Array | None = None  # from stored (x, y, z) indices to RAS, in `unit`
+    origin: tuple[float, ...] | None = None  # for grids without an affine
+    suffix: str = ".tif"  # of the files that results are saved in
+    header: Any = field(default=None, repr=False)  # the source's NIfTI header
+
+    @classmethod
+    def anatomical(cls, shape: tuple[int, ...], affine: Array, unit: str, **rest: Any) -> "Grid":
+        if not np.isfinite(affine).all() or not np.linalg.det(affine[:3, :3]):
+            raise InputError("its header gives a voxel size of 0. Correct the header.")
+        spacing = (1.0, *np.linalg.norm(affine[:3, 2::-1], axis=0).tolist())[-len(shape) :]
+        return cls("TZYX"[-len(shape) :], shape, spacing, unit, affine, **rest)
+
+    @cached_property
+    def _turn(self) -> tuple[list[int], list[int]]:
+        """For each shown axis, its stored axis; and the shown axes that are reversed."""
+        order = list(range(len(self.axes)))
+        if self.affine is None:
+            return order, []
+        from nibabel.orientations import io_orientation
+
+        first, world = len(order) - 3, io_orientation(self.affine)[::-1]
+        by_world = np.argsort(-world[:, 0]).tolist()
+        flipped = [first + shown for shown, stored in enumerate(by_world) if world[stored, 1] > 0]
+        return [*order[:first], *(first + stored for stored in by_world)], flipped
+
+    def _flipped(self, shown: Any) -> Any:
+        steps = (
+            slice(None, None, -1 if axis in self._turn[1] else 1) for axis in range(len(self.axes))
+        )
+        return shown[..., *steps]
+
+    def _transposed(self, array: Any, order: Any) -> Any:
+        extra = array.ndim - len(self.axes)
+        return array.transpose([*range(extra), *(extra + int(axis) for axis in order)])
+
+    def show(self, stored: Any) -> Any:
+        """A view in the viewer's order. Extra leading axes, such as channels, stay."""
+        return (
+            stored
+            if self.affine is None
+            else self._flipped(self._transposed(stored, self._turn[0]))
+        )
+
+    def store(self, shown: Any) -> Any:
+        if self.affine is None:
+            return shown
+        return self._transposed(self._flipped(shown), np.argsort(self._turn[0]))
+
+    def shown_key(self, stored_key: Sequence[slice]) -> tuple[slice, ...]:
+        """The same box, as an index into shown arrays."""
+        turned = [stored_key[axis] for axis in self._turn[0]]
+        return tuple(
+            slice(size - at.stop, size - at.start) if axis in self._turn[1] else at
+            for axis, (at, size) in enumerate(zip(turned, self.shape, strict=True))
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.stored_shape[axis] for axis in self._turn[0])
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return tuple(self.stored_spacing[axis] for axis in self._turn[0])
+
+    @property
+    def time_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, letter in enumerate(self.axes) if letter == "T")
+
+    @property
+    def voxel_size(self) -> list[float]:
+        """The steps of space. In a sheared grid one is shortened, so their product is the volume."""
+        steps = [
+            step for step, letter in zip(self.spacing, self.axes, strict=True) if letter != "T"
+        ]
+        if self.affine is not None:
+            steps[0] *= abs(float(np.linalg.det(self.affine[:3, :3]))) / math.prod(steps)
+        return steps
+
+    def sized(self, voxel_size: list[float], unit: str | None) -> "Grid":
+        """The grid with a voxel size that the user gave, in the viewer's order."""
+        steps = (1.0,) * len(self.time_axes) + as_spacing(voxel_size, len(self.voxel_size))
+        stored = tuple(steps[axis] for axis in np.argsort(self._turn[0]))
+        return replace(self, stored_spacing=stored, unit=unit)
+
+    def in_3d(self) -> "Grid":
+        """The grid with an affine, for formats that need one; its shown order is not the same."""
+        if self.affine is not None:
+            return self
+        size, start = ({**dict.fromkeys("ZYX", default), **dict(zip(self.axes, values, strict=False))}
+                       for default, values in ((1.0, self.stored_spacing), (0.0, self.origin or ())))  # fmt: skip
+        lps = np.diag([size["X"], size["Y"], size["Z"], 1])
+        lps[:3, 3] = start["X"], start["Y"], start["Z"]
+        lengths = {"Z": 1, **dict(zip(self.axes, self.stored_shape, strict=True))}
+        shape = tuple(lengths[letter] for letter in "TZYX" if letter in lengths)
+        return replace(Grid.anatomical(shape, RAS_TO_LPS @ lps, "mm"), unit=self.unit)
+
+    def _corners(self) -> Array:
+        """The world positions, in mm, of the corners in shown order."""
+        assert self.affine is not None
+        ends = np.array(
+            np.meshgrid(*([0, size - 1] for size in self.stored_shape[-3:]), indexing="ij")
+        )
+        ends = self.show(ends[:, None] if len(self.axes) == 4 else ends).reshape(3, -1)
+        return (
+            np.asarray(self.affine[:3] @ [*ends[::-1], np.ones(8)]) * MILLIMETRES[self.unit or "mm"]
+        )
+
+    def adopt(self, other: "Grid", shown: Any, name: str) -> Any:
+        """An array of another grid in this grid's shown order, if the two are the same grid."""
+        anatomical = self.affine is not None and other.affine is not None
+        theirs = shown if anatomical else other.store(shown)
+        ours = self.shape if anatomical else self.stored_shape
+        space = ours[len(self.time_axes) :]
+        if tuple(theirs.shape) != ours:
+            if [n for n in theirs.shape if n > 1] != [n for n in space if n > 1]:
+                raise InputError(
+                    f"The {name} has shape {other.stored_shape[::-1]}, but the image has shape "
+                    f"{self.stored_shape[::-1]}. Resample the {name} onto the image's grid."
+                )
+            theirs = np.broadcast_to(theirs.reshape(space), ours)
+        if not anatomical:
+            return self.show(theirs)
+        corners = self._corners()
+        shift = float(np.linalg.norm(corners - other._corners(), axis=0).max())
+        voxel = np.linalg.norm(corners[:, 0] - corners[:, -1]) / np.linalg.norm(space)
+        if shift > _SAME_PLACE * voxel:
+            raise InputError(
+                f"The {name} has the image's shape but lies on another grid: its origin, "
+                f"orientation or voxel size shifts it by up to {shift:.3g} mm. Resample it onto "
+                "the image's grid."
+            )
+        return theirs

@@ -1,0 +1,88 @@
+"""NRRD, through pynrrd. Labels are written as a 3D Slicer segmentation."""
+
+from pathlib import Path
+from typing import Any
+
+import nrrd
+import numpy as np
+
+from napari_fcm.analysis.volumes import MILLIMETRES
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import Settings
+from napari_fcm.io.grid import RAS_TO_LPS, Grid
+from napari_fcm.io.scan import Scan, check_claim, from_stored, require_room
+from napari_fcm.io.units import unit_named
+
+_TO_RAS = {"right-anterior-superior": (1, 1, 1), "left-anterior-superior": (-1, 1, 1)}
+_TO_RAS |= {"ras": (1, 1, 1), "las": (-1, 1, 1)}
+_SPATIAL_KINDS = ("domain", "space", "???", "none")
+
+
+def read(path: Path) -> Scan:
+    header: Any = nrrd.read_header(str(path))
+    if "data file" not in header and header["encoding"] in ("raw", "gzip", "gz"):
+        check_claim(header["sizes"], 1, path, compressed=header["encoding"] != "raw")
+    require_room(4 * int(np.prod(header["sizes"], dtype=float)))
+    array = nrrd.read(str(path))[0]
+    kinds = [kind.lower() for kind in header.get("kinds", ["domain"] * array.ndim)]
+    directions = np.array(header.get("space directions", np.zeros((array.ndim, 0))), float)
+    spatial = np.isin(kinds, _SPATIAL_KINDS) & np.isfinite(directions).all(axis=1)
+    spatial &= np.cumsum(spatial) <= 3
+    letters = iter("XYZ")
+    axes = "".join(
+        next(letters) if is_space else "T" if kind in ("time", "list", *_SPATIAL_KINDS) else "C"
+        for is_space, kind in zip(spatial, kinds, strict=True)
+    )
+    if len(set(axes)) < len(axes) or "Y" not in axes:
+        raise InputError(f"its axes, of kinds {kinds}, are not space with one of time or channels.")
+    own = "".join(letter for letter in "TZYX" if letter in axes)
+    shape = tuple(array.shape[axes.index(letter)] for letter in own)
+    named = [unit for unit in header.get("space units", header.get("units", [])) if unit]
+    unit = unit_named(named[0]) if named else "mm"
+    if directions[spatial].shape == (3, 3):
+        affine = np.eye(4)
+        affine[:3] = np.c_[directions[spatial].T, header.get("space origin", np.zeros(3))]
+        signs = _TO_RAS.get(header.get("space", "").lower(), (-1, -1, 1))
+        grid = Grid.anatomical(shape, np.diag([*signs, 1]) @ affine, unit or "mm", suffix=".nrrd")
+    else:
+        steps = np.linalg.norm(directions, axis=1) if directions.size else header.get("spacings")
+        known = steps is not None and bool((np.array(steps)[spatial] > 0).all())
+        spacing = tuple(float(steps[axes.index(a)]) if known and a != "T" else 1.0 for a in own)
+        origin = (0.0, *header.get("space origin", np.zeros(3))[::-1].tolist())[-len(own) :]
+        grid = Grid(own, shape, spacing, unit if known else None, origin=origin, suffix=".nrrd")
+    return from_stored(array, axes, grid, rgb=any(kind.startswith("rgb") for kind in kinds))
+
+
+def _segments(labels: Any, classes: Settings, shape: tuple[int, ...]) -> dict[str, str]:
+    fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
+    used = {*range(1, classes.n_classes + 1), *np.unique(labels).tolist()} - {0}
+    for index, label in enumerate(sorted(used)):
+        colour = bytes.fromhex(classes.color_of(label)[1:])
+        about = {
+            "ID": f"Segment_{label}",
+            # The header is ASCII, a line per field.
+            "Name": " ".join(classes.name(label).split()).encode("ascii", "replace").decode(),
+            "Color": " ".join(f"{part / 255:.6g}" for part in colour),
+            "LabelValue": str(label),
+            "Layer": "0",
+            "Extent": " ".join(f"0 {size - 1}" for size in shape[:-4:-1]),
+        }
+        fields |= {f"Segment{index}_{key}": value for key, value in about.items()}
+    return fields
+
+
+def write(path: Path, stored: Any, grid: Grid, classes: Settings | None) -> None:
+    stack = stored.shape[: stored.ndim - len(grid.axes)]
+    solid = grid.in_3d()
+    assert solid.affine is not None
+    lps = (RAS_TO_LPS @ solid.affine)[:3] * MILLIMETRES[grid.unit or "mm"]
+    array = np.asarray(stored).reshape(*stack, *solid.stored_shape).T
+    others = ["list"] * len(grid.time_axes) + ["vector"] * len(stack)
+    header = {
+        "space": "left-posterior-superior",
+        "space directions": np.vstack([lps[:, :3].T, np.full((len(others), 3), np.nan)]),
+        "space origin": lps[:, 3],
+        "kinds": ["domain"] * 3 + others,
+        **({} if classes is None else _segments(array, classes, solid.stored_shape)),
+    }
+    nrrd.write(str(path), array, header, compression_level=1)

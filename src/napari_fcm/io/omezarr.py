@@ -1,0 +1,106 @@
+"""OME-Zarr, through ngff-zarr, and plain Zarr arrays. Both are read lazily."""
+
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import ngff_zarr
+import numpy as np
+import zarr
+
+from napari_fcm.analysis.volumes import MILLIMETRES
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import Settings
+from napari_fcm.io.grid import Grid
+from napari_fcm.io.scan import Scan, from_stored
+from napari_fcm.io.units import long_name, unit_named
+
+CHUNK = 128
+_PLAIN_AXES = {2: "YX", 3: "ZYX", 4: "TZYX", 5: "TCZYX"}
+_LEVEL = "scale0/image"
+
+
+def read(path: Path) -> Scan:
+    suffix = ".ome.zarr" if path.name.lower().endswith(".ome.zarr") else ".zarr"
+    node = zarr.open(path, mode="r")
+    if isinstance(node, zarr.Array):
+        if node.ndim not in _PLAIN_AXES:
+            raise InputError(f"it has {node.ndim} axes, where two to five are understood.")
+        axes = _PLAIN_AXES[node.ndim]
+        shape = tuple(size for size, letter in zip(node.shape, axes, strict=True) if letter != "C")
+        grid = Grid(axes.replace("C", ""), shape, (1.0,) * len(shape), suffix=suffix)
+        return from_stored(da.from_zarr(node), axes, grid)
+    images: Any = ngff_zarr.from_ome_zarr(path, kind="multiscales").images  # type: ignore[union-attr]
+    image, axes = images[0], "".join(images[0].dims).upper()
+    if set(axes) - set("TCZYX"):
+        raise InputError(f"its axes, {list(image.dims)}, are not among t, c, z, y and x.")
+    own = "".join(letter for letter in "TZYX" if letter in axes)
+    units = {a.upper(): unit_named(name) for a, name in (image.axes_units or {}).items()}
+    unit = units.get("X")
+
+    def along(values: Any, default: float) -> tuple[float, ...]:
+        factors = {a: MILLIMETRES[u] / MILLIMETRES[unit] for a, u in units.items() if u and unit}
+        return tuple(
+            default if a == "T" else float(values.get(a.lower(), default)) * factors.get(a, 1)
+            for a in own
+        )
+
+    shape = tuple(image.data.shape[axes.index(letter)] for letter in own)
+    grid = Grid(own, shape, along(image.scale, 1), unit, None, along(image.translation, 0), suffix)
+    levels = [from_stored(each.data, axes, grid).channels for each in images]
+    return Scan(levels[0], grid, coarser=tuple(levels[1:]))
+
+
+def chunks_for(grid: Grid) -> tuple[int, ...]:
+    edge = CHUNK if "Z" in grid.axes else 8 * CHUNK
+    return tuple(
+        1 if a == "T" else min(edge, n) for a, n in zip(grid.axes, grid.stored_shape, strict=True)
+    )
+
+
+def create(path: Path, grid: Grid, dtype: Any, stack: int | None = None) -> None:
+    """An empty image of one level. A `stack` of memberships lies along the channel axis."""
+    dims, shape, chunks = list(grid.axes.lower()), list(grid.stored_shape), list(chunks_for(grid))
+    space = [dim for dim in dims if dim != "t"]
+    scale = dict(zip(dims, grid.stored_spacing, strict=True))
+    translation = dict(zip(dims, grid.origin or (0.0,) * len(dims), strict=True))
+    if stack is not None:
+        for values, value in ((dims, "c"), (shape, stack), (chunks, 1)):
+            values.insert(len(grid.time_axes), value)  # type: ignore[attr-defined]
+    units: Any = dict.fromkeys(space, long_name(grid.unit)) if grid.unit else None
+    image = ngff_zarr.to_ngff_image(
+        da.zeros(shape, dtype=dtype, chunks=tuple(chunks)),
+        dims,
+        scale,
+        translation,
+        axes_units=units,  # type: ignore[arg-type]
+    )
+    levels = ngff_zarr.to_multiscales(image, scale_factors=[], chunks=tuple(chunks), cache=False)
+    fast = zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle")
+    ngff_zarr.to_ome_zarr(path, levels, metadata_only=True, compressors=[fast])
+
+
+def open_for_writing(path: Path) -> Any:
+    return zarr.open_array(path / _LEVEL, mode="r+")
+
+
+def fill(path: Path, grid: Grid, key: tuple[Any, ...], stored: Any) -> None:
+    """Write into a created image. `key` indexes the grid, and `stored` may lead with a stack."""
+    times = len(grid.time_axes)
+    if stored.ndim > len(grid.axes):
+        key, stored = (*key[:times], slice(None), *key[times:]), np.moveaxis(stored, 0, times)
+    open_for_writing(path)[key] = stored
+
+
+def write(path: Path, stored: Any, grid: Grid, classes: Settings | None) -> None:
+    stacked = stored.ndim > len(grid.axes)
+    create(path, grid, stored.dtype, len(stored) if stacked else None)
+    if stacked:
+        stored = np.moveaxis(stored, 0, len(grid.time_axes))
+    target = open_for_writing(path)
+    da.store(
+        da.asarray(stored, name=False).rechunk(target.chunks),
+        target,
+        lock=False,
+        scheduler="threads",
+    )

@@ -1,0 +1,37 @@
+"""Tables for other programs."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from napari_fcm.core.settings import Settings
+from napari_fcm.io.atomic import write_text
+
+Row = Mapping[str, Any]
+
+
+def _as_text(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    runs = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if runs else value
+
+
+def write_csv(path: Path, rows: Sequence[Row], columns: Sequence[str] = ()) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(
+        text, list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
+    )
+    writer.writeheader()
+    writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
+    write_text(path, text.getvalue())
+
+
+def itksnap_colours(settings: Settings, labels: Iterable[int]) -> str:
+    lines = ['0 0 0 0 0 0 0 "Clear Label"']
+    for label in labels:
+        red, green, blue = bytes.fromhex(settings.color_of(label)[1:])
+        name = " ".join(settings.name(label).replace('"', "'").split())
+        lines.append(f'{label} {red} {green} {blue} 1 1 1 "{name}"')
+    return "\n".join(["# ITK-SnAP Label Description File", *lines, ""])

@@ -1,0 +1,94 @@
+"""Work on one scan: everything that its result follows from."""
+
+import zipfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_fcm.analysis.volumes import class_volumes, tally
+from napari_fcm.core.checks import check_shape
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import Settings
+from napari_fcm.core.types import Array, Job
+from napari_fcm.io.record import Layout
+from napari_fcm.io.scan import Scan
+from napari_fcm.pipeline.inputs import Inputs
+from napari_fcm.pipeline.passes import Pass, run_passes
+from napari_fcm.pipeline.result import Result
+
+MARKS = ("mask", "examples", "fixes")
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """Everything that a result follows from. Arrays have the scan's shown shape."""
+
+    scan: Scan
+    passes: tuple[Pass, ...]
+    extra_channels: tuple[Scan, ...] = ()
+    layout: Layout = field(default_factory=Layout)
+    mask: Any | None = None
+    examples: Array | None = None
+    fixes: Array | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self.passes[-1].settings
+
+    @property
+    def source(self) -> Scan:
+        """The scan with the chosen channels and voxel size."""
+        scan, layout = self.scan, self.layout
+        if layout.channels is not None:
+            if not all(0 <= channel < len(scan.channels) for channel in layout.channels):
+                raise InputError(f"The image has only {len(scan.channels)} channel(s).")
+            scan = replace(scan, channels=scan.channels[list(layout.channels)], rgb=False)
+        if layout.voxel_size is not None:
+            scan = replace(scan, grid=scan.grid.sized(list(layout.voxel_size), layout.unit))
+        return scan.with_channels(self.extra_channels)
+
+    def inputs(self) -> Inputs:
+        return self.source.inputs(self.mask)
+
+    def automatic(self) -> Job[Result]:
+        """The result without the fixes."""
+        return run_passes(self.inputs(), self.passes, self.examples)
+
+    def volumes(self, sums: Sequence[Array]) -> list[dict[str, Any]]:
+        """Table rows, given a tally for each time point."""
+        grid = self.source.grid
+        return [
+            ({"frame": frame} if len(sums) > 1 else {}) | asdict(row)
+            for frame, each in enumerate(sums)
+            for row in class_volumes(each, self.settings, grid.voxel_size, grid.unit)
+        ]
+
+    def tallies(self, labels: Array, memberships: Array) -> list[Array]:
+        inputs = self.source.inputs()
+        arrays = (labels, memberships, np.asarray(inputs.channels[0]), self.fixes)
+        return [
+            tally(*(None if array is None else inputs.view(array, frame) for array in arrays))  # type: ignore[arg-type]
+            for frame in inputs.frames()
+        ]
+
+
+def save_marks(path: Path, **marks: Array | None) -> None:
+    kept: Any = {name: array for name, array in marks.items() if array is not None}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in kept.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def load_marks(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:
+    try:
+        with np.load(path) as archive:
+            marks = {name: archive[name] for name in MARKS if name in archive}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read the mask, examples and fixes in {path}: {error}") from None
+    for name, array in marks.items():
+        check_shape(array, shape, f"saved {name}")
+    return marks

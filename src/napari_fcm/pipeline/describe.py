@@ -1,0 +1,62 @@
+"""A run in words for a paper, and as Python."""
+
+from importlib.metadata import version
+from typing import Any
+
+from napari_fcm.core.methods import METHODS
+from napari_fcm.core.settings import Settings, group_of
+
+_ADAPTIVE = (
+    "The method estimates the noise and removes it with a non-local mean (Buades et al. 2005) "
+    "before fuzzy c-means (Bezdek 1981)."
+)
+
+
+def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) -> str:
+    """A paragraph with citations. `examples` and `fixes` are counts of voxels."""
+    method, plain = METHODS[settings.method], Settings()
+    source = f"{settings.preset} preset" if method.self_tuning else method.source
+    values = ", ".join(
+        f"{name} = {value}"
+        for name in ("m", *method.parameters)
+        if (value := getattr(settings, name)) is not None and not isinstance(value, bool)
+    )
+    prepared = ", ".join(
+        f"{name} = {value}"
+        for name, value in settings
+        if group_of(name) == "prepare"
+        and value != getattr(plain, name)
+        and name != "scale_channels"
+    )
+    sentences = [
+        (
+            f"Images were segmented into {settings.n_classes} classes with napari-fcm "
+            f"{version('napari-fcm')}, using the {settings.method} method ({source}; {values})."
+        ),
+        method.self_tuning and _ADAPTIVE,
+        prepared and f"They were prepared with {prepared}.",
+        settings.bias and "A polynomial bias field of degree 4 was estimated and removed.",
+        method.self_tuning and settings.mixed and "Class centres were taken from unmixed voxels.",
+        settings.distance == "mahalanobis"
+        and "Distances were Mahalanobis distances (Gustafson and Kessel 1979).",
+        (
+            f"Iteration stopped when the {settings.stop} changed by less than {settings.tol:g}, "
+            f"or after {settings.max_iter} iterations."
+        ),
+        examples and f"Class boundaries were learned from {examples:,} example voxels.",
+        any(settings.balance) and "Class boundaries were adjusted by the user.",
+        *(f"Class {first} was merged into class {second}." for first, second in settings.merges),
+        *(
+            f"Labels were cleaned up ({step.action}, size {step.size})."
+            for step in settings.cleanup
+        ),
+        fixes and f"{fixes:,} voxels were corrected by the user.",
+    ]
+    return " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
+
+
+def python_call(settings: Settings, layout: dict[str, Any], arrays: list[str]) -> str:
+    """The call of `segment` for these settings. `arrays` names keywords such as "mask"."""
+    keywords = [f"{name}={value!r}" for name, value in {**settings.overrides(), **layout}.items()]
+    lines = ["image", *keywords, *(f"{name}={name}" for name in arrays)]
+    return "result = fcm.segment(\n" + "".join(f"    {line},\n" for line in lines) + ")\n"

@@ -1,0 +1,77 @@
+"""Passes: a result is one pass over the whole image, then any passes over single slices."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, NegativeInt, NonNegativeInt
+
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import Settings
+from napari_fcm.core.types import Array, Job
+from napari_fcm.pipeline.corrections import with_room_for
+from napari_fcm.pipeline.inputs import Inputs
+from napari_fcm.pipeline.result import Result
+from napari_fcm.pipeline.run import ready, segment_job
+
+
+class Pass(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    settings: Settings
+    slice_axes: tuple[NegativeInt, ...] = ()  # from the last axis: fit each slice on its own
+    only: tuple[NonNegativeInt | None, ...] = ()  # one slice: its index, and None along its axes
+
+    @property
+    def key(self) -> tuple[slice, ...]:
+        return tuple(slice(None) if at is None else slice(at, at + 1) for at in self.only)
+
+    def framed(self, inputs: Inputs) -> Inputs:
+        beyond = any(at and at >= size for at, size in zip(self.only, inputs.shape, strict=False))
+        if beyond or len(self.only) > len(inputs.shape):
+            raise InputError(f"The saved slices do not exist in an image of shape {inputs.shape}.")
+        sliced = {
+            len(inputs.shape) + axis for axis in self.slice_axes if -axis <= len(inputs.shape)
+        }
+        return replace(inputs, frame_axes=tuple(sorted({*inputs.frame_axes, *sliced})))
+
+
+def followed_by(passes: Sequence[Pass], new: Pass) -> tuple[Pass, ...]:
+    """The passes that still show once `new` has run."""
+    if not new.only or (passes and passes[-1].settings.n_classes != new.settings.n_classes):
+        return (new,)
+    return (*(each for each in passes if each.only != new.only), new)
+
+
+def _one_slice(
+    inputs: Inputs, step: Pass, examples: Array | None, base: Result | None
+) -> Job[Result]:
+    inputs, key = (yield from ready(inputs, step.settings)), step.key
+    mask = None if inputs.mask is None else inputs.mask[key]
+    part = Inputs(inputs.channels[:, *key], mask, inputs.spacing, ())
+    found = yield from segment_job(part, step.settings, None if examples is None else examples[key])
+    if base is None:
+        labels = np.zeros(inputs.shape, np.uint8)
+        memberships = np.zeros((len(found.memberships), *inputs.shape), np.float32)
+    else:
+        labels = base.labels.copy()
+        memberships = with_room_for(base.memberships.copy(), len(found.memberships))
+    labels[key], memberships[:, *key] = (
+        found.labels,
+        with_room_for(found.memberships, len(memberships)),
+    )
+    return Result(labels, memberships, found.segmenter, inputs, ())
+
+
+def run_passes(
+    inputs: Inputs, passes: Sequence[Pass], examples: Array | None, base: Result | None = None
+) -> Job[Result]:
+    """Run passes in turn. `base` is the result of any that came before."""
+    for step in passes:
+        framed = step.framed(inputs)
+        if step.only:
+            base = yield from _one_slice(framed, step, examples, base)
+        else:
+            base = yield from segment_job(framed, step.settings, examples)
+    assert base is not None
+    return base
