@@ -125,11 +125,12 @@ def view(
     image: Annotated[
         Path | None, typer.Argument(help="An image, or saved work's settings file.")
     ] = None,
+    sample: Annotated[bool, typer.Option("--sample", help="Segment the head phantom.")] = False,
 ) -> None:
     """Open napari with the panel docked."""
     from napari_fcm.widgets.launch import launch
 
-    launch(image)
+    launch(image, sample=sample)
 
 
 @app.command()

@@ -15,7 +15,7 @@ from napari_fcm.io import files
 from napari_fcm.io.record import Layout, Record
 from napari_fcm.io.reopening import restore
 from napari_fcm.io.saving import Destination, save, save_dicom_seg, saving
-from napari_fcm.io.work import Work
+from napari_fcm.io.work import Work, chosen_channels
 from napari_fcm.pipeline.passes import Pass
 
 Status = Literal["done", "up to date", "kept", "failed"]
@@ -52,7 +52,7 @@ class Outcome:
 
 def _work(subject: Subject, plan: Plan, sha256: str) -> Work:
     scan = files.read(subject.image)
-    work = Work(scan, (plan.step,), layout=plan.layout)
+    work = Work(chosen_channels(scan, plan.layout), (plan.step,), layout=plan.layout)
     if plan.replay and (saved := plan.replay[0]).input and saved.input.sha256 == sha256:
         work = replace(restore(*plan.replay, scan), layout=plan.layout)
         last = plan.step.model_copy(update={"only": saved.only})
@@ -69,22 +69,15 @@ def _standing(
     subject: Subject, to: Destination, plan: Plan, hashes: list[str | None]
 ) -> Outcome | None:
     """The outcome, if what is in the folder already must stay."""
-    record = to.record()
+    record, present = to.record(), to.labels_digest()
     if record is None:
-        if foreign := [
-            path.name
-            for path in to.folder.glob("*_labels.*")
-            if files.stem_of(path) == f"{to.stem}_labels"
-        ]:
+        if present:
             raise InputError(
-                f"{foreign[0]} exists, but is not from napari-fcm. Move it away first."
+                f"{to.stem}_labels exists, but is not from napari-fcm. Move it away first."
             )
         return None
-    labels = to.folder / (record.labels or "")
-    present = files.digest(labels) if record.labels and labels.exists() else None
-    edited = present not in (None, record.labels_sha256, record.replaced_sha256)
     inputs = [each and each.sha256 for each in (record.input, *record.extra_channels)]
-    if edited or record.hand_made:
+    if not to.is_replaceable(same_input=True):
         if inputs[0] not in (None, hashes[1]):
             raise InputError(
                 "The image has changed, but its result was corrected by hand. Move that away first."

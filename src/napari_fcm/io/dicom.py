@@ -1,5 +1,7 @@
 """DICOM series and multi-frame files, and DICOM-SEG, through highdicom."""
 
+import logging
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,10 @@ from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
 from napari_fcm.io.grid import RAS_TO_LPS, Grid
 from napari_fcm.io.scan import Scan, check_claim, from_stored, require_room
+
+# These libraries quote header fields, such as the patient's name, in warnings and in their log.
+warnings.filterwarnings("ignore", module="highdicom|pydicom|napari_fcm.io.dicom")
+logging.getLogger("pydicom").propagate = False
 
 _CONVERT = "Convert it with dcm2niix, and open the NIfTI file that you want."
 

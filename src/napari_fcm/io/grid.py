@@ -32,6 +32,7 @@ class Grid:
     origin: tuple[float, ...] | None = None  # for grids without an affine
     suffix: str = ".tif"  # of the files that results are saved in
     header: Any = field(default=None, repr=False)  # the source's NIfTI header
+    turn: tuple[int, ...] | None = None  # each shown axis's stored axis, for a layer's own order
 
     @classmethod
     def anatomical(cls, shape: tuple[int, ...], affine: Array, unit: str, **rest: Any) -> "Grid":
@@ -45,7 +46,7 @@ class Grid:
         """For each shown axis, its stored axis; and the shown axes that are reversed."""
         order = list(range(len(self.axes)))
         if self.affine is None:
-            return order, []
+            return list(self.turn or order), []
         from nibabel.orientations import io_orientation
 
         first, world = len(order) - 3, io_orientation(self.affine)[::-1]
@@ -65,15 +66,9 @@ class Grid:
 
     def show(self, stored: Any) -> Any:
         """A view in the viewer's order. Extra leading axes, such as channels, stay."""
-        return (
-            stored
-            if self.affine is None
-            else self._flipped(self._transposed(stored, self._turn[0]))
-        )
+        return self._flipped(self._transposed(stored, self._turn[0]))
 
     def store(self, shown: Any) -> Any:
-        if self.affine is None:
-            return shown
         return self._transposed(self._flipped(shown), np.argsort(self._turn[0]))
 
     def shown_key(self, stored_key: Sequence[slice]) -> tuple[slice, ...]:
@@ -94,21 +89,21 @@ class Grid:
 
     @property
     def time_axes(self) -> tuple[int, ...]:
-        return tuple(axis for axis, letter in enumerate(self.axes) if letter == "T")
+        return tuple(axis for axis, stored in enumerate(self._turn[0]) if self.axes[stored] == "T")
 
     @property
     def voxel_size(self) -> list[float]:
         """The steps of space. In a sheared grid one is shortened, so their product is the volume."""
-        steps = [
-            step for step, letter in zip(self.spacing, self.axes, strict=True) if letter != "T"
-        ]
+        steps = [step for axis, step in enumerate(self.spacing) if axis not in self.time_axes]
         if self.affine is not None:
             steps[0] *= abs(float(np.linalg.det(self.affine[:3, :3]))) / math.prod(steps)
         return steps
 
     def sized(self, voxel_size: list[float], unit: str | None) -> "Grid":
         """The grid with a voxel size that the user gave, in the viewer's order."""
-        steps = (1.0,) * len(self.time_axes) + as_spacing(voxel_size, len(self.voxel_size))
+        steps = list(as_spacing(voxel_size, len(self.voxel_size)))
+        for axis in self.time_axes:
+            steps.insert(axis, 1)
         stored = tuple(steps[axis] for axis in np.argsort(self._turn[0]))
         return replace(self, stored_spacing=stored, unit=unit)
 

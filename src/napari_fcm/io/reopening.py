@@ -10,9 +10,9 @@ from napari_fcm.core.checks import as_marks
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Array, Job
 from napari_fcm.io import files
-from napari_fcm.io.record import FileRef, Record, read_record
+from napari_fcm.io.record import FileRef, Record
 from napari_fcm.io.scan import Scan
-from napari_fcm.io.work import Work, load_marks
+from napari_fcm.io.work import Work, chosen_channels, load_marks
 from napari_fcm.pipeline.corrections import ERASED
 from napari_fcm.pipeline.result import Result
 
@@ -37,7 +37,7 @@ def restore(record: Record, folder: Path, scan: Scan | None = None) -> Work:
         scan = read_input(record.input, folder)
     extras = tuple(read_input(each, folder) for each in record.extra_channels)
     marks = load_marks(folder / record.marks, scan.grid.shape) if record.marks else {}
-    return Work(scan, record.passes, extras, record.layout, **marks)
+    return Work(chosen_channels(scan, record.layout), record.passes, extras, record.layout, **marks)
 
 
 def stored_labels(record: Record, folder: Path, scan: Scan) -> Array | None:
@@ -47,21 +47,19 @@ def stored_labels(record: Record, folder: Path, scan: Scan) -> Array | None:
     return as_marks(labels, scan.grid.shape, "saved labels", 0)
 
 
-def reopen(path: Path, scan: Scan | None = None) -> Job[tuple[Work, Result]]:
-    """Saved work, and its result without the fixes.
+def reopen(work: Work, record: Record, folder: Path) -> Job[tuple[Work, Result]]:
+    """Restored work, and its result without the fixes.
 
     Where the saved labels differ from the replay, because another program edited them or another
     version made them, the saved labels win: those voxels become fixes.
     """
-    record = read_record(path)
-    work = restore(record, path.parent, scan)
     result = yield from work.automatic()
-    saved = path.parent / (record.labels or "")
+    saved = folder / (record.labels or "")
     if not record.labels or not saved.exists():
         return work, result
     if record.labels_sha256 != files.digest(saved) == record.replaced_sha256:
         return work, result  # The save was cut short, and these labels are stale.
-    labels = stored_labels(record, path.parent, work.source)
+    labels = stored_labels(record, folder, work.source)
     assert labels is not None
     fixes = np.zeros(labels.shape, np.int16) if work.fixes is None else work.fixes.astype(np.int16)
     differs = labels != np.where(fixes != 0, np.maximum(fixes, 0), result.labels)

@@ -1,5 +1,6 @@
 """Saving work as a set of files, written together."""
 
+import glob
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,22 +19,51 @@ from napari_fcm.io.atomic import staged
 from napari_fcm.io.record import SETTINGS_SUFFIX, FileRef, Record, read_record
 from napari_fcm.io.tables import itksnap_colours
 from napari_fcm.io.thumbnail import three_planes
-from napari_fcm.io.work import MARKS, Work, save_marks
+from napari_fcm.io.work import Work, save_marks
 from napari_fcm.pipeline.result import Result, fit_warnings
 from napari_fcm.pipeline.segmenter import Segmenter
 
 THUMBNAIL_SUFFIX = "_overview.png"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Destination:
     folder: Path
     stem: str
     inputs: tuple[Path, ...] = ()  # files that must never be replaced
+    known_labels: str | None = None  # the hash of the labels as they were last read or written
 
     @property
     def record_path(self) -> Path:
         return self.folder / (self.stem + SETTINGS_SUFFIX)
+
+    @property
+    def marks_path(self) -> Path:
+        return self.folder / f"{self.stem}_marks.npz"
+
+    def labels_digest(self) -> str | None:
+        """The hash of the labels under this name, whoever wrote them."""
+        found = self.folder.glob(glob.escape(self.stem) + "_labels.*")
+        record = self.record()
+        path = self.folder / record.labels if record and record.labels else next(found, None)
+        return files.digest(path) if path and path.exists() else None
+
+    def accept_labels(self) -> None:
+        self.known_labels = self.labels_digest()
+
+    def edited_elsewhere(self) -> bool:
+        return self.labels_digest() not in (None, self.known_labels)
+
+    def is_replaceable(self, same_input: bool) -> bool:
+        """Whether nothing is here, or only an automatic result for the same input."""
+        record, labels = self.record(), self.labels_digest()
+        if record is None:
+            return labels is None
+        return (
+            same_input
+            and not record.hand_made
+            and labels in (None, record.labels_sha256, record.replaced_sha256)
+        )
 
     def record(self) -> Record | None:
         return read_record(self.record_path) if self.record_path.exists() else None
@@ -53,7 +83,7 @@ def _record(work: Work, to: Destination, segmenter: Segmenter, sums: Sequence[Ar
         input=FileRef.of(path, to.folder) if path and known else None,
         extra_channels=tuple(FileRef.of(each, to.folder) for each in extras if each and known),
         layout=work.layout,
-        hand_made=any(marks is not None and marks.any() for marks in (work.examples, work.fixes)),
+        hand_made=any(marks.any() for name, marks in work.marks.items() if name != "mask"),
         centers=segmenter.centres.tolist(),
         n_iter=len(segmenter.objectives),
         converged=segmenter.converged,
@@ -81,9 +111,9 @@ def saving(
     work, and shows as unfinished.
     """
     sources = [each.path for each in (work.scan, *work.extra_channels) if each.path]
-    marks = {name: array for name in MARKS if isinstance(array := getattr(work, name), np.ndarray)}
+    marks = work.marks
     with staged(to.folder, [*sources, *to.inputs]) as place:
-        marks_path = place(f"{to.stem}_marks.npz") if marks else None
+        marks_path = place(to.marks_path.name) if marks else None
         record_path, colours = place(to.record_path.name), place(f"{to.stem}_itksnap.txt")
         picture = place(to.stem + THUMBNAIL_SUFFIX)
         memberships_path = place(f"{to.stem}_memberships{suffix}") if memberships else None

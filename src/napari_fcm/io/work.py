@@ -19,20 +19,23 @@ from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.passes import Pass, run_passes
 from napari_fcm.pipeline.result import Result
 
-MARKS = ("mask", "examples", "fixes")
+MARKS = ("mask", "examples", "fixes", "draft_mask", "draft_examples")
 
 
 @dataclass(frozen=True, eq=False)
 class Work:
     """Everything that a result follows from. Arrays have the scan's shown shape."""
 
-    scan: Scan
+    scan: Scan  # with only the channels that `layout` chooses
     passes: tuple[Pass, ...]
     extra_channels: tuple[Scan, ...] = ()
     layout: Layout = field(default_factory=Layout)
     mask: Any | None = None
     examples: Array | None = None
     fixes: Array | None = None
+    # Painted since the last run, and so kept without being part of the result.
+    draft_mask: Array | None = None
+    draft_examples: Array | None = None
 
     @property
     def settings(self) -> Settings:
@@ -40,15 +43,18 @@ class Work:
 
     @property
     def source(self) -> Scan:
-        """The scan with the chosen channels and voxel size."""
+        """The scan with its extra channels and the chosen voxel size."""
         scan, layout = self.scan, self.layout
-        if layout.channels is not None:
-            if not all(0 <= channel < len(scan.channels) for channel in layout.channels):
-                raise InputError(f"The image has only {len(scan.channels)} channel(s).")
-            scan = replace(scan, channels=scan.channels[list(layout.channels)], rgb=False)
         if layout.voxel_size is not None:
             scan = replace(scan, grid=scan.grid.sized(list(layout.voxel_size), layout.unit))
         return scan.with_channels(self.extra_channels)
+
+    @property
+    def marks(self) -> dict[str, Array]:
+        """The mask, examples and fixes that are in memory."""
+        return {
+            name: array for name in MARKS if isinstance(array := getattr(self, name), np.ndarray)
+        }
 
     def inputs(self) -> Inputs:
         return self.source.inputs(self.mask)
@@ -75,10 +81,19 @@ class Work:
         ]
 
 
-def save_marks(path: Path, **marks: Array | None) -> None:
-    kept: Any = {name: array for name, array in marks.items() if array is not None}
+def chosen_channels(scan: Scan, layout: Layout) -> Scan:
+    if layout.channels is None:
+        return scan
+    if not all(0 <= channel < len(scan.channels) for channel in layout.channels):
+        raise InputError(
+            f"The settings choose channels that the image lacks: it has {len(scan.channels)}."
+        )
+    return replace(scan, channels=scan.channels[list(layout.channels)], rgb=False, coarser=())
+
+
+def save_marks(path: Path, **marks: Array) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, array in kept.items():
+        for name, array in marks.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
 

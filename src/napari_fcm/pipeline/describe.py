@@ -1,7 +1,6 @@
-"""A run in words for a paper, and as Python."""
+"""A run in words, for a paper."""
 
 from importlib.metadata import version
-from typing import Any
 
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings, group_of
@@ -53,10 +52,3 @@ def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) 
         fixes and f"{fixes:,} voxels were corrected by the user.",
     ]
     return " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
-
-
-def python_call(settings: Settings, layout: dict[str, Any], arrays: list[str]) -> str:
-    """The call of `segment` for these settings. `arrays` names keywords such as "mask"."""
-    keywords = [f"{name}={value!r}" for name, value in {**settings.overrides(), **layout}.items()]
-    lines = ["image", *keywords, *(f"{name}={name}" for name in arrays)]
-    return "result = fcm.segment(\n" + "".join(f"    {line},\n" for line in lines) + ")\n"

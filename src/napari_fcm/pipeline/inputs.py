@@ -185,6 +185,11 @@ class Inputs:
             [np.arange(size) for size in channels.shape[1:]],
         )
 
+    def part(self, key: Sequence[slice]) -> "Inputs":
+        """A box within one frame, as an image of its own."""
+        mask = None if self.mask is None else self.mask[*key]
+        return Inputs(self.channels[:, *key], mask, self.spacing, ())
+
     def loaded(self) -> "Inputs":
         mask = None if self.mask is None else as_mask(self.mask)
         return replace(self, channels=np.asarray(self.channels), mask=mask)

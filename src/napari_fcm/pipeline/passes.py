@@ -22,10 +22,6 @@ class Pass(BaseModel):
     slice_axes: tuple[NegativeInt, ...] = ()  # from the last axis: fit each slice on its own
     only: tuple[NonNegativeInt | None, ...] = ()  # one slice: its index, and None along its axes
 
-    @property
-    def key(self) -> tuple[slice, ...]:
-        return tuple(slice(None) if at is None else slice(at, at + 1) for at in self.only)
-
     def framed(self, inputs: Inputs) -> Inputs:
         beyond = any(at and at >= size for at, size in zip(self.only, inputs.shape, strict=False))
         if beyond or len(self.only) > len(inputs.shape):
@@ -34,6 +30,11 @@ class Pass(BaseModel):
             len(inputs.shape) + axis for axis in self.slice_axes if -axis <= len(inputs.shape)
         }
         return replace(inputs, frame_axes=tuple(sorted({*inputs.frame_axes, *sliced})))
+
+
+def key_of(only: Sequence[int | None]) -> tuple[slice, ...]:
+    """The index of a slice that keeps every axis."""
+    return tuple(slice(None) if at is None else slice(at, at + 1) for at in only)
 
 
 def followed_by(passes: Sequence[Pass], new: Pass) -> tuple[Pass, ...]:
@@ -46,9 +47,8 @@ def followed_by(passes: Sequence[Pass], new: Pass) -> tuple[Pass, ...]:
 def _one_slice(
     inputs: Inputs, step: Pass, examples: Array | None, base: Result | None
 ) -> Job[Result]:
-    inputs, key = (yield from ready(inputs, step.settings)), step.key
-    mask = None if inputs.mask is None else inputs.mask[key]
-    part = Inputs(inputs.channels[:, *key], mask, inputs.spacing, ())
+    inputs, key = (yield from ready(inputs, step.settings)), key_of(step.only)
+    part = inputs.part(key)
     found = yield from segment_job(part, step.settings, None if examples is None else examples[key])
     if base is None:
         labels = np.zeros(inputs.shape, np.uint8)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_fcm.analysis.volumes import ClassVolume, class_volumes, tally
+from napari_fcm.core import borders
 from napari_fcm.core.checks import as_marks
 from napari_fcm.core.distances import centre_gaps
 from napari_fcm.core.settings import Settings
@@ -117,6 +118,15 @@ class Result:
             assert each is not None
             self.inputs.view(gain, frame)[:] = each.gain(self.inputs.volume(frame).positions)
         return gain[0] if len(gain) == 1 else gain
+
+    @property
+    def boundaries(self) -> tuple[float, ...]:
+        """Where each class gives way to the next along the first channel, lowest first."""
+        return tuple(borders.positions(self.segmenter.model))
+
+    def balance_for(self, index: int, value: float) -> tuple[float, ...]:
+        """The `balance` setting that moves one of the `boundaries` to `value`, and no other."""
+        return borders.balance_for(self.segmenter.model, index, value)
 
     def fixed(self, fixes: ArrayLike, *, in_place: bool = False) -> "Result":
         """This result with some voxels pinned: a label above 0, or -1 to erase."""

@@ -12,7 +12,7 @@ from napari_fcm.core.checks import as_marks, require_memory
 from napari_fcm.core.kernels.maths import is_compiled
 from napari_fcm.core.kernels.sweep import sweep
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.types import Array, Job, Progress, finish
+from napari_fcm.core.types import Array, Job, Out, Progress, finish
 from napari_fcm.pipeline.corrections import ERASED, clean, dense
 from napari_fcm.pipeline.frames import fit_pooled, label_frame
 from napari_fcm.pipeline.inputs import Inputs, Volume
@@ -115,6 +115,14 @@ def apply_job(segmenter: Segmenter, inputs: Inputs) -> Job[Result]:
 def first_run() -> bool:
     """Whether the next run has to compile the kernels."""
     return not is_compiled(sweep)
+
+
+def announced(job: Job[Out]) -> Job[Out]:
+    """A job that, on the first run ever, compiles first and says so."""
+    if first_run():
+        yield Progress(COMPILING)
+        warm_up(Settings(bias=True, smoothing=0.1))
+    return (yield from job)
 
 
 def warm_up(settings: Settings) -> None:

@@ -57,10 +57,18 @@ class Segmenter:
             np.einsum("kn,cn->kc", weights, self.source_sample) / weights.sum(1)[:, None]
         )
 
-    def with_halo(self, volume: Volume, box: Sequence[slice]) -> tuple[Volume, tuple[slice, ...]]:
-        """The part of a volume that a box's memberships depend on, and the box within that part."""
+    def with_halo(
+        self, volume: Volume, box: Sequence[slice], most: int = 1000
+    ) -> tuple[Volume, tuple[slice, ...]]:
+        """The part of a volume that a box's memberships depend on, and the box within that part.
+
+        `most` trades exactness for speed, for methods that reach far.
+        """
         grid = volume.neighbourhood
-        halo = np.add(self.model.halo(grid), self.preparation.reach * np.isfinite(grid.steps))
+        halo = np.add(
+            np.minimum(self.model.halo(grid), most),
+            self.preparation.reach * np.isfinite(grid.steps),
+        )
         outer = [
             slice(max(at.start - n, 0), at.stop + n)
             for at, n in zip(box, halo.tolist(), strict=True)

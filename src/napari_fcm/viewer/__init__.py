@@ -1,0 +1,1 @@
+"""Layers and their edit history. Everything here runs on a ViewerModel, without Qt."""

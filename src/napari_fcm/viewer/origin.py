@@ -1,0 +1,32 @@
+"""What a layer remembers of the file that it came from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from napari_fcm.io.grid import Grid
+
+ORIGIN = "napari-fcm origin"  # the keys in a layer's metadata
+ROLE = "napari-fcm role"
+PRESET = "napari-fcm preset"
+SETTINGS = "napari-fcm settings"
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    grid: Grid
+    path: Path | None
+    channel: int = 0
+    n_channels: int = 1
+
+
+# A writer is not told the viewer, but must find the image under a Labels layer that a user made.
+OPENED: WeakSet[Origin] = WeakSet()
+
+
+def origin_of(layer: Any) -> Origin | None:
+    """A layer's origin, unless its data has since been given another shape."""
+    origin = layer.metadata.get(ORIGIN)
+    shape = tuple(layer.data.shape[: layer.ndim])
+    return origin if isinstance(origin, Origin) and origin.grid.shape == shape else None

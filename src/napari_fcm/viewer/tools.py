@@ -1,0 +1,157 @@
+"""The user's tools: the Fix brush, smart fix, examples, and changes to the classes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from napari_fcm.analysis.lookalike import similar_region
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import MAX_CLASSES
+from napari_fcm.core.types import Array
+from napari_fcm.io.work import Work
+from napari_fcm.pipeline.passes import key_of
+from napari_fcm.viewer.document import Document
+from napari_fcm.viewer.history import under_brush
+from napari_fcm.viewer.outputs import EXAMPLES, FIXES, MASK
+
+_LEFT_BUTTON = 1
+
+
+def fix_brush(document: Document, layer: Any, event: Any) -> Iterator[None]:
+    """A drag callback that runs beside napari's brush, and pins what that leaves unchanged."""
+    painting = layer.mode == "paint" and layer.cursor != "circle_frozen"
+    if not painting or event.button != _LEFT_BUTTON or len(event.dims_displayed) != 2:
+        return
+    assert document.history is not None
+    document.history.ensure_stroke_counts()
+    last = None
+    while event.type != "mouse_release":
+        point = np.array(layer.world_to_data(event.position))
+        covered = under_brush(layer, [point if last is None else last, point])
+        document.confirmed, last = np.union1d(document.confirmed, covered), point
+        yield
+
+
+def smart_fix(
+    document: Document, points: list[tuple[float, ...]], label: int, radius: float
+) -> int:
+    """Give `label` to the look-alike region around points in the world. Returns its size."""
+    source, run = document.source, document.current
+    inputs = run.result.inputs
+    seeds = np.unique([source.index_at(point) for point in points], axis=0)[:, source.grid_axes]
+    frame = tuple(
+        slice(seeds[0, axis], seeds[0, axis] + 1)
+        if axis in source.grid.time_axes
+        else slice(0, None)
+        for axis in range(len(inputs.shape))
+    )
+    start = np.array([part.start for part in frame])
+    found = similar_region(
+        inputs.channels[:, *frame], seeds - start, radius, inputs.spacing, channel_axis=0
+    )
+    where = np.ravel_multi_index(
+        [axis + at for axis, at in zip(found, start, strict=True)], inputs.shape
+    )
+    if run.labels[tuple(seeds.T)].all():  # A click inside the mask does not spill out of it.
+        where = where[run.labels.reshape(-1)[where] > 0]
+    document.fix(where, label or -1)
+    return len(where)
+
+
+def examples_layer(document: Document, data: Array | None = None) -> Any:
+    outputs = document.outputs
+    if (layer := outputs.get(EXAMPLES)) is None or data is not None:
+        blank = np.zeros(document.source.shape, np.uint8)
+        layer = outputs.add_labels(
+            EXAMPLES, blank if data is None else data.astype(np.uint8), opacity=1
+        )
+        layer.events.paint.connect(lambda event: document.edited.emit())
+        if document.run is not None and document.layer is not None:
+            document.restyle()
+    return layer
+
+
+def mask_layer(document: Document, mask: Array) -> Any:
+    layer = document.outputs.add_labels(MASK, mask.astype(np.uint8), visible=False, opacity=0.3)
+
+    def painted(event: Any) -> None:
+        document.mask_is_painted = True
+        document.edited.emit()
+
+    layer.events.paint.connect(painted)
+    return layer
+
+
+def examples_of(document: Document) -> Array | None:
+    layer = document.outputs.get(EXAMPLES)
+    if layer is None or not layer.data.any():
+        return None
+    return np.array(layer.data, np.uint8).reshape(document.fixes.shape)
+
+
+def learn_from_slice(document: Document, only: tuple[int | None, ...]) -> None:
+    """Make a slice of the result, corrections included, an example."""
+    work, result = document.snapshot()
+    key = key_of(only)
+    fitted = (result.labels[key] > 0) & (result.labels[key] <= work.settings.n_classes)
+    if not fitted.any():
+        raise InputError("This slice has no labels to learn from. Move to one that has.")
+    # A merged class is two fitted ones, so its voxels are examples of neither.
+    fitted &= ~np.isin(result.labels[key], [target for _, target in work.settings.merges])
+    index = [axis + (part.start or 0) for axis, part in zip(np.nonzero(fitted), key, strict=True)]
+    layer = examples_layer(document)
+    where = np.unravel_index(np.ravel_multi_index(index, result.labels.shape), layer.data.shape)
+    layer.data_setitem(where, result.labels[key][fitted].tolist())
+
+
+def show_fixes(document: Document, shown: bool) -> None:
+    document.outputs.remove(FIXES)
+    if shown:
+        document.sync()
+        document.outputs.add_labels(FIXES, document.fixes, opacity=1).editable = False
+        document.restyle()
+
+
+def set_class(
+    document: Document, label: int, *, name: str | None = None, color: str | None = None
+) -> None:
+    settings = document.current.settings
+    labels = range(1, max(label, *document.classes, settings.n_classes) + 1)
+    names, colors = list(map(settings.name, labels)), list(map(settings.color_of, labels))
+    names[label - 1], colors[label - 1] = name or names[label - 1], color or colors[label - 1]
+    document.restyle(class_names=tuple(names), class_colors=tuple(colors))
+
+
+def add_class(document: Document) -> int:
+    """Add a hand-drawn class, such as a lesion, and return its label."""
+    label = max(*document.classes, document.current.settings.n_classes) + 1
+    if label > MAX_CLASSES:
+        raise InputError(f"There can be at most {MAX_CLASSES} classes.")
+    set_class(document, label)
+    return label
+
+
+def revised(document: Document, **changes: Any) -> Work:
+    """The current work with settings changed that act after the fit, in all its passes."""
+    work = document.current.work
+    passes = (
+        each.model_copy(update={"settings": each.settings.replace(**changes)})
+        for each in work.passes
+    )
+    return replace(work, passes=tuple(passes))
+
+
+def merge(document: Document, source: int, target: int) -> Work | None:
+    """Merge a hand-drawn class at once. For a fitted one, return the work that merges it."""
+    settings = document.current.settings
+    if source == target:
+        raise InputError("Choose two different classes to merge.")
+    if source > settings.n_classes:
+        document.sync()
+        document.fix(np.flatnonzero(document.fixes == source), target)
+        return None
+    if target > settings.n_classes:
+        raise InputError("A fitted class cannot join a hand-drawn one. Merge the other way round.")
+    return revised(document, merges=(*settings.merges, (source, target)))

@@ -1,0 +1,1 @@
+"""Thin magicgui panels over `napari_fcm.viewer`."""

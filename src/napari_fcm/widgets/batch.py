@@ -1,0 +1,173 @@
+"""The Batch panel: many files with the Segment panel's settings, and their review."""
+
+from pathlib import Path
+
+import napari
+from magicgui.widgets import FileEdit, LineEdit
+from qtpy.QtWidgets import QFileDialog, QListWidget
+
+from napari_fcm.batch.cohort import cohort_job, subjects_of
+from napari_fcm.batch.report import Entry, entries
+from napari_fcm.batch.subject import Plan
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.types import Job
+from napari_fcm.io.record import Layout
+from napari_fcm.pipeline.passes import Pass
+from napari_fcm.pipeline.run import announced
+from napari_fcm.viewer.workspace import Project
+from napari_fcm.widgets.jobs import as_job
+from napari_fcm.widgets.panel import Panel
+from napari_fcm.widgets.parts import Text, button, form, row, scrolling
+from napari_fcm.widgets.segment import segment_panel
+from napari_fcm.widgets.source_form import EVERY_SLICE
+from napari_fcm.widgets.table import Table
+
+
+class BatchPanel(Panel):
+    def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__(viewer)
+        guarded = self.status.guarded
+        self.results: list[Entry] = []
+        self._place = -1
+        self._reviewed: Project | None = None
+        self.inputs = QListWidget()
+        self.inputs.setFixedHeight(80)
+        self.mask = LineEdit(
+            label="Masks", tooltip="Optional: one mask file, or a pattern that gives each image's."
+        )
+        self.mask.native.setPlaceholderText("{folder}/{name}_mask.nii.gz")
+        self.out = FileEdit(mode="d", label="Results", tooltip="The folder for the results.")
+        self.out.choose_btn.text = "…"
+        self.scheduler = LineEdit(label="Cluster", tooltip="Optional: a Dask scheduler's address.")
+        self.scheduler.native.setPlaceholderText("this computer")
+        self.table = Table(8, guarded(self.review))
+        self.run_button = button(
+            "Run batch", "Segment every input. Run it again to resume.", guarded(self._run)
+        )
+        self.place(
+            scrolling(
+                Text("Every input gets the settings that the Segment panel has now."),
+                self.inputs,
+                row(
+                    button(
+                        "Add files",
+                        "Add image files.",
+                        lambda: self.inputs.addItems(QFileDialog.getOpenFileNames(self.native)[0]),
+                    ),
+                    button("Add folder", "Add one DICOM or Zarr folder.", self._add_folder),
+                    button("Clear", "Empty the list.", self.inputs.clear),
+                ),
+                form(self.mask, self.out, self.scheduler),
+                row(
+                    self.run_button,
+                    button(
+                        "List results", "List what is in the results folder.", guarded(self._list)
+                    ),
+                ),
+                self.status,
+                self.table,
+                row(
+                    button(
+                        "Previous",
+                        "Save your corrections, and open the result before.",
+                        guarded(lambda: self.review(self._place - 1)),
+                    ),
+                    button(
+                        "Next",
+                        "Save your corrections, and open the next result.",
+                        guarded(lambda: self.review(self._place + 1)),
+                    ),
+                ),
+            ),
+            stretch=1,
+        )
+        self.native.setMinimumWidth(340)
+
+    def _add_folder(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self.native):
+            self.inputs.addItem(folder)
+
+    @property
+    def _folder(self) -> Path:
+        if not self.out.line_edit.value.strip():
+            raise InputError("Choose a folder for the results.")
+        return Path(str(self.out.value)).expanduser().absolute()
+
+    def _plan(self) -> Plan:
+        panel = segment_panel(self.viewer)
+        settings, slices = panel.form.settings, panel.sources.scope.value == EVERY_SLICE
+        if (document := panel.controller.shown) is not None:
+            settings = document.carried(settings)
+        layout = Layout()
+        if panel.sources.image.layer is not None:
+            work = panel.sources.work(settings)
+            if work.extra_channels:
+                raise InputError(
+                    "Channels from other files need the shell: napari-fcm segment --channel."
+                )
+            layout = work.layout
+        step = Pass(settings=settings, slice_axes=(-3,) if slices else ())
+        return Plan(step, layout, scheduler=self.scheduler.value.strip() or None)
+
+    def _run(self) -> None:
+        names = [
+            item.text() for item in filter(None, map(self.inputs.item, range(self.inputs.count())))
+        ]
+        if not names:
+            raise InputError("Add some files first.")
+        subjects = subjects_of(names, [self.mask.value.strip()] if self.mask.value.strip() else [])
+        folder, plan = self._folder, self._plan()
+
+        def job() -> Job[tuple[list[Entry], list[str]]]:
+            outcomes = yield from announced(cohort_job(subjects, folder, plan))
+            return entries(folder), [each.notes[0] for each in outcomes if each.status == "failed"]
+
+        self.worker.start(job(), lambda found: self._show(*found))
+
+    def _list(self) -> None:
+        folder = self._folder
+        self.worker.start(
+            as_job(lambda: entries(folder), "Reading the results"),
+            lambda found: self._show(found, []),
+        )
+
+    def _show(self, found: list[Entry], failures: list[str]) -> None:
+        self.results, self._place = found, -1
+        self.table.fill(
+            [
+                {"Input": Path(each.record.name).name, "Look at": " ".join(each.flags)}
+                for each in found
+            ]
+        )
+        summary = f"{len(found)} results. Click one, or Next, to review it."
+        failed = (
+            f" {len(failures)} failed; report.html lists them. {failures[0]}" if failures else ""
+        )
+        self.status.text.say(summary + failed, warning=bool(failures))
+
+    def review(self, place: int) -> None:
+        """Open a result in the Segment panel, after saving any corrections to the one before."""
+        if not self.results:
+            raise InputError("There are no results yet. Run the batch, or list a folder's results.")
+        panel, before = segment_panel(self.viewer), self._reviewed
+        if panel.controller.busy or panel.filing.saver.busy:
+            raise InputError("The Segment panel is still working. Try again in a moment.")
+
+        def move_on() -> None:
+            if before is not None:
+                source = before.document.source
+                for layer in (*before.document.outputs.all(), *source.extras, source.layer):
+                    if layer in self.viewer.layers:
+                        self.viewer.layers.remove(layer)
+            self._place, self._reviewed = place % len(self.results), None
+            self.table.select(self._place)
+            self.status.say(f"Result {self._place + 1} of {len(self.results)}.")
+            panel.filing.open_work(
+                self.results[self._place].path, lambda project: setattr(self, "_reviewed", project)
+            )
+
+        if before and before.saved_as and before.document.layer is not None and before.unsaved:
+            panel.sources.image.layer = before.document.source.layer
+            panel.filing.save(before.saved_as.folder, then=move_on)
+        else:
+            move_on()

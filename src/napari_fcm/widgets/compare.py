@@ -1,0 +1,138 @@
+"""The Compare panel: several methods on one image, side by side."""
+
+from typing import Any
+
+import napari
+import numpy as np
+from magicgui.widgets import CheckBox
+from qtpy.QtWidgets import QGridLayout, QWidget
+
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.methods import METHODS
+from napari_fcm.io.thumbnail import palette
+from napari_fcm.io.work import Work
+from napari_fcm.pipeline.compare import Comparison, compare_job
+from napari_fcm.pipeline.run import announced
+from napari_fcm.viewer.outputs import Outputs
+from napari_fcm.widgets.layer_box import LayerBox, is_marks
+from napari_fcm.widgets.panel import Panel
+from napari_fcm.widgets.parts import Text, button, column, form, row, scrolling
+from napari_fcm.widgets.planes import PlaneView, show_plane
+from napari_fcm.widgets.settings_form import SettingsForm
+from napari_fcm.widgets.source_form import SourceForm
+from napari_fcm.widgets.table import Table
+
+_TICKED = ("adaptive", "fcm", "fcm_s1", "flicm")
+_PICTURES_PER_ROW = 3
+
+
+def _grid(widgets: list[Any], per_row: int, holder: QWidget) -> QWidget:
+    layout: Any = holder.layout() or QGridLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(2)
+    while layout.count():
+        layout.takeAt(0).widget().deleteLater()
+    for index, widget in enumerate(widgets):
+        layout.addWidget(widget, *divmod(index, per_row))
+    return holder
+
+
+class ComparePanel(Panel):
+    def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__(viewer)
+        guarded = self.status.guarded
+        self.sources, self.form = SourceForm(self), SettingsForm(without=("method",))
+        self.form.refused.connect(self.status.warn)
+        self.reference = LayerBox(self, "Reference", "The true labels, to score against.", is_marks)
+        self.methods = {
+            name: CheckBox(text=name, value=name in _TICKED, tooltip=method.source)
+            for name, method in METHODS.items()
+        }
+        self.results: list[Comparison] = []
+        self._views: list[PlaneView] = []
+        self._shown: tuple[Outputs, Work] | None = None
+        self.table, self._pictures = Table(8), QWidget()
+        self.run_button = button(
+            "Compare", "Run every ticked method on the image.", guarded(self._compare)
+        )
+        self._actions = row(
+            button(
+                "Add as layers", "Add each method's labels to the viewer.", guarded(self.add_layers)
+            ),
+            button(
+                "Export CSV",
+                "Save the table.",
+                guarded(lambda: self.table.export("comparison.csv")),
+            ),
+        )
+        self._actions.native.hide()
+        controls = self.form.controls
+        self.place(
+            scrolling(
+                form(
+                    self.sources.image.box,
+                    controls["preset"],
+                    controls["n_classes"],
+                    self.sources.mask.box,
+                    self.reference.box,
+                ),
+                _grid([each.native for each in self.methods.values()], 4, QWidget()),
+                self.run_button,
+                self.status,
+                self.table,
+                self._actions,
+                self._pictures,
+                *self.form.folds,
+                self.sources.fold,
+            ),
+            stretch=1,
+        )
+        self.native.setMinimumWidth(380)
+        for event in (self.viewer.dims.events.point, self.viewer.dims.events.order):
+            self.connections.add(event, self._draw)
+
+    def _compare(self) -> None:
+        names = [name for name, box in self.methods.items() if box.value]
+        if not names:
+            raise InputError("Tick at least one method.")
+        source, work = self.sources.source, self.sources.work(self.form.settings)
+        truth = self.reference.layer and source.marks(self.reference.layer, "reference")
+
+        def show(results: list[Comparison]) -> None:
+            self.results, self._shown = results, (Outputs(self.viewer, source), work)
+            self.table.fill([each.row() for each in results])
+            self._views = [PlaneView(smallest=100) for _ in results]
+            titled = [
+                column(Text(each.method), view)
+                for each, view in zip(results, self._views, strict=True)
+            ]
+            _grid(titled, _PICTURES_PER_ROW, self._pictures)
+            self._actions.native.show()
+            self.status.say("The pictures follow the slice in view.")
+            self._draw()
+
+        self.worker.start(announced(compare_job(work.inputs(), work.settings, names, truth)), show)
+
+    def _draw(self, event: Any = None) -> None:
+        if self._shown is None or self._shown[0].source.layer not in self.viewer.layers:
+            return
+        source, work = self._shown[0].source, self._shown[1]
+        only = source.slice_in_view(self.viewer.dims)
+        if only.count(None) != 2:
+            return
+        key = tuple(slice(None) if at is None else at for at in only)
+        steps = [step for step, at in zip(source.grid.spacing, only, strict=True) if at is None]
+        image, colours = np.asarray(work.scan.channels[0][key]), palette(work.settings)
+        for result, view in zip(self.results, self._views, strict=True):
+            show_plane(
+                view, image, result.labels[key], colours, source.layer.contrast_limits, steps
+            )
+
+    def add_layers(self) -> None:
+        assert self._shown is not None
+        outputs, settings = self._shown[0], self._shown[1].settings
+        for result in self.results:
+            outputs.add_labels(
+                result.method, result.labels.copy(), visible=result is self.results[-1]
+            )
+            outputs.paint_classes(result.method, settings, range(1, settings.n_classes + 1))

@@ -1,0 +1,221 @@
+"""What the Segment panel does: it starts jobs, and puts their results into the viewer."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from psygnal import Signal
+from qtpy.QtCore import QTimer
+
+from napari_fcm.batch.blocks import is_oversized
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.types import Job
+from napari_fcm.io.work import Work
+from napari_fcm.pipeline.passes import followed_by, run_passes
+from napari_fcm.pipeline.result import Result
+from napari_fcm.pipeline.run import announced
+from napari_fcm.viewer import tools
+from napari_fcm.viewer.document import Document
+from napari_fcm.viewer.large import LargeRun
+from napari_fcm.viewer.origin import PRESET
+from napari_fcm.viewer.outputs import LABELS, MASK
+from napari_fcm.viewer.run import Run
+from napari_fcm.viewer.workspace import Project, Workspace
+from napari_fcm.widgets.panel import Panel
+from napari_fcm.widgets.parts import Connections
+from napari_fcm.widgets.settings_form import SettingsForm
+from napari_fcm.widgets.source_form import SourceForm
+
+_STROKE_POLL_MS = 30
+
+
+def _run_job(work: Work, base: Result | None) -> Job[Run]:
+    passes = work.passes if base is None else work.passes[-1:]
+    result = yield from announced(run_passes(work.inputs(), passes, work.examples, base))
+    if work.mask is None and work.settings.auto_mask != "none":
+        work = replace(work, mask=result.mask)
+    return Run(work, result)
+
+
+class Controller:
+    changed = Signal()  # another document is chosen, or the chosen one has changed
+    committed = Signal()
+
+    def __init__(self, panel: Panel, sources: SourceForm, form: SettingsForm) -> None:
+        self.panel, self.sources, self.form = panel, sources, form
+        self.viewer, self.status, self.worker = panel.viewer, panel.status, panel.worker
+        self.workspace = Workspace.of(self.viewer)
+        self._watched = Connections()
+        self._steps: list[Iterator[None]] = []
+        self._timer = QTimer(panel.native)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self.status.guarded(self._next_step))
+        sources.image_changed.connect(self.choose)
+        panel.connections.add(self.viewer.layers.events.removed, self._layer_removed)
+        panel.at_end(self._watched.clear)
+        panel.at_end(self._steps.clear)
+
+    @property
+    def busy(self) -> bool:
+        return self.worker.busy or bool(self._steps)
+
+    @property
+    def project(self) -> Project:
+        return self.workspace.project(self.sources.source)
+
+    @property
+    def document(self) -> Document:
+        return self.project.document
+
+    def _with_result(self) -> Project | None:
+        try:
+            project = self.workspace.find(self.sources.source)
+        except InputError:
+            return None
+        return project if project and project.document.layer is not None else None
+
+    @property
+    def shown(self) -> Document | None:
+        """The chosen image's document, if it has a result in memory."""
+        project = self._with_result()
+        return project.document if project and not project.large else None
+
+    @property
+    def is_large(self) -> bool:
+        return (project := self._with_result()) is not None and project.large is not None
+
+    def choose(self) -> None:
+        """Follow the image that is now chosen."""
+        self._watched.clear()
+        if (layer := self.sources.image.layer) is not None:
+            with suppress(InputError):  # Axes that make no sense are reported on Segment.
+                document = self.document
+                self._watched.add(document.changed, self.changed.emit)
+                self.sources.mask.layer = document.outputs.get(MASK) or self.sources.mask.layer
+                if document.run is not None:
+                    self.form.show(document.run.settings)
+                elif PRESET in layer.metadata:
+                    self.form.show(self.form.settings.replace(preset=layer.metadata[PRESET]))
+        self.changed.emit()
+
+    def _layer_removed(self, event: Any) -> None:
+        self.changed.emit()
+
+    def asked(self) -> Work:
+        """The work that the controls describe now."""
+        document = self.document
+        return self.sources.work(
+            document.carried(self.form.settings), examples=tools.examples_of(document)
+        )
+
+    def segment(self, **changes: Any) -> None:
+        project, work = self.project, self.asked()
+        step = work.passes[-1].model_copy(update={"settings": work.settings.replace(**changes)})
+        if is_oversized(step.framed(work.inputs()), step.settings):
+            return self.run_large(project, work)
+        document = project.document
+        earlier = document.run.work.passes if document.run and document.layer is not None else ()
+        passes = followed_by(earlier, step)
+        base = document.current.unpinned() if len(passes) > 1 else None
+        return self.run(replace(work, passes=passes), base=base)
+
+    def run(
+        self,
+        work: Work,
+        *,
+        base: Result | None = None,
+        merged: tuple[int, int] | None = None,
+        then: Callable[[Document], object] | None = None,
+    ) -> None:
+        project, start = self.project, time.perf_counter()
+        self.worker.start(
+            _run_job(work, base),
+            lambda run: self.commit(project, run, time.perf_counter() - start, merged, then),
+        )
+
+    def revise(self, **changes: Any) -> None:
+        """Run the same fit again, with a change to what acts after it."""
+        self.run(tools.revised(self.document, **changes))
+
+    def _is_open(self, project: Project) -> bool:
+        if project.document.source.layer in self.viewer.layers:
+            return True
+        self.status.warn("The image was closed, so its result was dropped.")
+        return False
+
+    def commit(
+        self,
+        project: Project,
+        run: Run,
+        seconds: float,
+        merged: tuple[int, int] | None = None,
+        then: Callable[[Document], object] | None = None,
+    ) -> None:
+        def steps() -> Iterator[None]:
+            document = project.document
+            while document.busy:
+                self._timer.setInterval(_STROKE_POLL_MS)
+                yield
+            if not self._is_open(project):
+                return
+            yield from document.commit(run, merged)
+            if not self._is_open(project):
+                return
+            if then:
+                then(document)
+            chosen = self.sources.image.layer is document.source.layer
+            if chosen and self.sources.mask.layer is None and run.work.mask is not None:
+                self.sources.mask.layer = tools.mask_layer(document, run.work.mask)
+            self.committed.emit()
+            summary = f"{run.settings.n_classes} classes in {seconds:.2f} s."
+            self.status.text.say(" ".join([summary, *run.warnings]), warning=bool(run.warnings))
+
+        self._steps.append(steps())
+        self._timer.start(0)
+
+    def _next_step(self) -> None:
+        if not self._steps:
+            return
+        self._timer.setInterval(0)
+        steps = self._steps.pop(0)
+        try:
+            if next(steps, True) is None:
+                self._steps.insert(0, steps)
+        finally:
+            if self._steps:
+                self._timer.start()
+
+    def run_large(self, project: Project, work: Work, saved: Any | None = None) -> None:
+        outputs = project.document.outputs
+        if outputs.source.shape != work.source.grid.shape:
+            raise InputError("For an image this large, open its channels as separate layers.")
+        large = LargeRun(work, project.large)
+
+        def show(_: LargeRun) -> None:
+            if not self._is_open(project):
+                return
+            project.large = large
+            outputs.add_labels(LABELS, large.labels)
+            outputs.paint_classes(LABELS, work.settings, range(1, work.settings.n_classes + 1))
+            list(outputs.show_memberships(large.memberships, work.settings, add=True))
+            self.changed.emit()
+            self.committed.emit()
+            self.status.say(
+                f"Segmented in blocks. The labels, with what you paint, are in {large.painted}"
+            )
+
+        # A stroke made during the run would be missed.
+        if (layer := outputs.get(LABELS)) is not None:
+            layer.editable = False
+        self.worker.start(announced(large.job(saved)), show)
+        if layer is not None:
+            self._unlock_when_idle(layer)
+
+    def _unlock_when_idle(self, layer: Any) -> None:
+        def unlock(busy: bool) -> None:
+            self.worker.busy_changed.disconnect(unlock)
+            layer.editable = True
+
+        self.worker.busy_changed.connect(unlock)

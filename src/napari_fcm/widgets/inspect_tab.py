@@ -1,0 +1,274 @@
+"""The Inspect tab: views, volumes, doubt, regions and scores."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from qtpy.QtCore import QTimer
+
+from napari_fcm.analysis.doubt import DoubtfulRegion, doubtful_regions, uncertainty
+from napari_fcm.analysis.regions import regions
+from napari_fcm.analysis.scores import Scores, score
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.types import Out
+from napari_fcm.io.tables import Row
+from napari_fcm.io.work import Work
+from napari_fcm.pipeline.result import Result
+from napari_fcm.viewer import navigation
+from napari_fcm.widgets.brushes import Brushes
+from napari_fcm.widgets.controller import Controller
+from napari_fcm.widgets.jobs import as_job
+from napari_fcm.widgets.layer_box import LayerBox, is_marks
+from napari_fcm.widgets.parts import Text, button, checkbox, fold, form, row, scrolling
+from napari_fcm.widgets.table import Table
+from napari_fcm.widgets.view_controls import ViewControls
+
+UNCERTAINTY, FIELD, CORRECTED = "uncertainty", "bias field", "corrected"
+_SETTLE_MS = 120  # lets a run of strokes or undos pass before anything is counted again
+
+
+def _volume_columns(rows: list[Row]) -> dict[str, str]:
+    unit = rows[0]["size_unit"]
+    sizes = (
+        {"volume_ml": "mL", "weighted_ml": "Weighted"}
+        if unit == "mm³"
+        else {"size": unit}
+        if unit
+        else {}
+    )
+    frame = {"frame": "Frame"} if "frame" in rows[0] else {}
+    return {
+        "name": "Class",
+        **frame,
+        **sizes,
+        "share": "Share",
+        "voxels": "Voxels",
+        "mean_intensity": "Mean",
+        "edited_voxels": "Edited",
+    }
+
+
+class InspectTab:
+    def __init__(self, controller: Controller, brushes: Brushes) -> None:
+        self._controller, panel, guarded = controller, controller.panel, controller.status.guarded
+        self._counter = panel.new_worker()
+        self._doubtful: list[DoubtfulRegion] = []
+        self._doubted_run: Any = None
+        self._place = -1
+        self.views = ViewControls(controller, brushes)
+        self.volumes = Table()
+        self.volumes.setToolTip(
+            "Weighted is the sum of the class's memberships, in mL. Edited counts your fixes."
+        )
+        self.doubts, self.regions, self.scores = Table(4, guarded(self._visit)), Table(), Table()
+        self.summary = Text()
+        self.reference = LayerBox(panel, "Reference", "A layer with the true labels.", is_marks)
+        self.uncertainty = checkbox(
+            "Uncertainty layer", "Bright where two classes nearly tie.", lambda _: self._recount()
+        )
+        brushes.keys |= {".": lambda: self.step(1), ",": lambda: self.step(-1)}
+
+        def export(table: Table, name: str) -> Any:
+            return button(
+                "Export CSV",
+                "Save this table, with all its columns.",
+                guarded(lambda: table.export(name)),
+            )
+
+        self.native = scrolling(
+            *self.views.widgets,
+            self.volumes,
+            row(self.uncertainty, export(self.volumes, "volumes.csv")),
+            row(
+                button(
+                    "Previous doubt (,)",
+                    "Go to the doubtful region before.",
+                    guarded(lambda: self.step(-1)),
+                ),
+                button(
+                    "Next doubt (.)",
+                    "Go to the next region where the result is unsure.",
+                    guarded(lambda: self.step(1)),
+                ),
+            ),
+            self.doubts,
+            fold(
+                "Connected regions",
+                row(
+                    button(
+                        "Measure",
+                        "List each connected region's size and boundary.",
+                        guarded(self.measure),
+                    ),
+                    export(self.regions, "regions.csv"),
+                ),
+                self.regions,
+            ),
+            fold(
+                "Score against a reference",
+                form(self.reference.box),
+                row(
+                    button(
+                        "Score",
+                        "Match the classes, and measure the agreement.",
+                        guarded(self.score),
+                    ),
+                    export(self.scores, "scores.csv"),
+                ),
+                self.summary,
+                self.scores,
+            ),
+            button(
+                "Add bias field and corrected image", "Add both as layers.", guarded(self.add_field)
+            ),
+        )
+        self._timer = QTimer(self.native)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(guarded(self._recount))
+        controller.changed.connect(self._changed)
+
+    def _changed(self) -> None:
+        self._counter.cancel()
+        document = self._controller.shown
+        if document is None or document.run is not self._doubted_run:
+            self._doubtful, self._doubted_run = [], None
+            for table in (self.doubts, self.regions, self.scores):
+                table.fill([])
+            self.summary.say("")
+        self._timer.start(_SETTLE_MS)
+
+    def _recount(self) -> None:
+        if (document := self._controller.shown) is None:
+            return self.volumes.fill([])
+        work, result = document.snapshot()
+        wanted = self.uncertainty.value
+
+        def count() -> tuple[Any, Any]:
+            rows = work.volumes(work.tallies(result.labels, result.memberships))
+            return rows, uncertainty(result.memberships) if wanted else None
+
+        def show(found: tuple[Any, Any]) -> None:
+            rows, doubt = found
+            self.volumes.fill(rows, _volume_columns(rows))
+            if doubt is None:
+                document.outputs.remove(UNCERTAINTY)
+            else:
+                document.outputs.show_image(
+                    UNCERTAINTY,
+                    doubt,
+                    colormap="magma",
+                    contrast_limits=(0, 1),
+                    blending="additive",
+                )
+
+        return self._counter.start(as_job(count), show)
+
+    def _compute(
+        self, stage: str, work: Callable[[Work, Result], Out], show: Callable[[Out], object]
+    ) -> None:
+        if self._controller.busy:
+            raise InputError("Wait for the running job, or cancel it.")
+        snapshot = self._controller.document.snapshot()
+
+        def done(found: Out) -> None:
+            self._controller.status.say("")
+            show(found)
+
+        self._controller.worker.start(as_job(lambda: work(*snapshot), stage), done)
+
+    def step(self, by: int) -> None:
+        """Go to another doubtful region. The list stays as it is until the next run."""
+        run = self._controller.document.current
+        if run is self._doubted_run:
+            return self._visit(self._place + by)
+
+        def find(work: Work, result: Result) -> list[DoubtfulRegion]:
+            grid = work.source.grid
+            return doubtful_regions(result.memberships, grid.spacing, frame_axes=grid.time_axes)
+
+        def show(found: list[DoubtfulRegion]) -> None:
+            self._doubtful, self._doubted_run = found, run
+            self.doubts.fill(
+                [
+                    {"Rank": i + 1, "Doubt": each.doubt, "Voxels": each.voxels}
+                    for i, each in enumerate(found)
+                ]
+            )
+            self._visit(0)
+
+        return self._compute("Finding doubtful regions", find, show)
+
+    def _visit(self, place: int) -> None:
+        controller = self._controller
+        if not self._doubtful:
+            return controller.status.say("No region is doubtful.")
+        self._place = place % len(self._doubtful)
+        self.doubts.select(self._place)
+        navigation.go_to(
+            controller.viewer,
+            controller.document.source,
+            self._doubtful[self._place].position,
+            centre=True,
+        )
+        return controller.status.say(
+            f"Doubtful region {self._place + 1} of {len(self._doubtful)}, at the view's centre."
+        )
+
+    def measure(self) -> None:
+        only = self._controller.document.source.slice_in_view(self._controller.viewer.dims)
+
+        def table(work: Work, result: Result) -> list[Row]:
+            grid = work.source.grid
+            frame = tuple(
+                only[axis] or 0 if axis in grid.time_axes else slice(None)
+                for axis in range(len(only))
+            )
+            labels, unit = result.labels[frame], grid.unit or "pixel"
+            solid = labels.squeeze().ndim == 3
+            size, boundary = (
+                (f"volume ({unit}³)", f"surface ({unit}²)")
+                if solid
+                else (f"area ({unit}²)", f"perimeter ({unit})")
+            )
+            return [
+                {
+                    "class": work.settings.name(each.label),
+                    "voxels": each.voxels,
+                    size: each.size,
+                    boundary: each.boundary,
+                }
+                for each in regions(labels, grid.voxel_size)
+            ]
+
+        self._compute("Measuring regions", table, self.regions.fill)
+
+    def score(self) -> None:
+        if (layer := self.reference.layer) is None:
+            raise InputError("Choose a reference layer first.")
+        truth = self._controller.document.source.marks(layer, "reference")
+
+        def show(scores: Scores) -> None:
+            self.scores.fill([asdict(each) for each in scores.classes])
+            self.summary.say(scores.summary())
+
+        self._compute("Scoring", lambda work, result: score(result.labels, truth), show)
+
+    def add_field(self) -> None:
+        outputs = self._controller.document.outputs
+
+        def find(work: Work, result: Result) -> tuple[Any, Any]:
+            if result.bias_field is None:
+                raise InputError(
+                    "This run has no bias field. Tick Correct bias field under Options > Method, and segment the volume."
+                )
+            field = result.bias_field.reshape(-1, *result.labels.shape)[0]
+            return field, np.asarray(result.inputs.channels[0] / field, np.float32)
+
+        def show(found: tuple[Any, Any]) -> None:
+            outputs.show_image(FIELD, found[0], colormap="viridis", visible=False)
+            outputs.show_image(
+                CORRECTED, found[1], contrast_limits=outputs.source.layer.contrast_limits
+            )
+
+        self._compute("Computing the bias field", find, show)

@@ -1,0 +1,160 @@
+"""Three linked planes with a crosshair."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from qtpy.QtCore import QPointF, QRectF, Qt, QTimer
+from qtpy.QtGui import QColor, QImage, QPainter
+from qtpy.QtWidgets import QHBoxLayout, QWidget
+
+from napari_fcm.core.types import Array
+from napari_fcm.io.thumbnail import overlay, palette
+from napari_fcm.viewer import navigation
+from napari_fcm.viewer.document import Document
+from napari_fcm.widgets.controller import Controller
+from napari_fcm.widgets.parts import Connections
+
+_LARGEST_PICTURE = 512
+_EDGES = (
+    Qt.AlignmentFlag.AlignTop | Qt.AlignmentFlag.AlignHCenter,
+    Qt.AlignmentFlag.AlignBottom | Qt.AlignmentFlag.AlignHCenter,
+    Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter,
+    Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter,
+)
+
+
+class PlaneView(QWidget):
+    """A picture drawn to scale. Places on it are shares of its height and width."""
+
+    def __init__(
+        self, clicked: Callable[[float, float], None] | None = None, smallest: int = 150
+    ) -> None:
+        super().__init__()
+        self._clicked, self._image, self._aspect = clicked, QImage(), 1.0
+        self.crosshair: tuple[float, float] | None = None
+        self.letters: tuple[str, ...] = ()
+        self.setMinimumSize(smallest, smallest)
+
+    def show_picture(self, rgb: Array, aspect: float) -> None:
+        height, width = rgb.shape[:2]
+        self._image = QImage(
+            rgb.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888
+        ).copy()
+        self._aspect = aspect
+        self.update()
+
+    def picture_area(self) -> QRectF:
+        width = min(self.width(), self.height() * self._aspect)
+        area = QRectF(0, 0, width, width / self._aspect)
+        area.moveCenter(QRectF(self.rect()).center())
+        return area
+
+    def paintEvent(self, event: Any) -> None:
+        painter, area = QPainter(self), self.picture_area()
+        painter.fillRect(self.rect(), QColor("black"))
+        painter.drawImage(area, self._image)
+        painter.setPen(QColor(255, 255, 255, 170))
+        if self.crosshair:
+            y, x = (
+                area.top() + self.crosshair[0] * area.height(),
+                area.left() + self.crosshair[1] * area.width(),
+            )
+            painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
+            painter.drawLine(QPointF(x, area.top()), QPointF(x, area.bottom()))
+        painter.setPen(QColor("white"))
+        for letter, edge in zip(self.letters, _EDGES, strict=False):
+            painter.drawText(self.rect().adjusted(4, 2, -4, -2), edge, letter)
+        painter.end()
+
+    def mousePressEvent(self, event: Any) -> None:
+        area, at = self.picture_area(), QPointF(event.pos())
+        if self._clicked and area.contains(at):
+            self._clicked(
+                (at.y() - area.top()) / area.height(), (at.x() - area.left()) / area.width()
+            )
+
+    def mouseMoveEvent(self, event: Any) -> None:
+        self.mousePressEvent(event)
+
+
+def show_plane(
+    view: PlaneView, image: Any, labels: Array, colours: Array, limits: Any, steps: Any
+) -> None:
+    """Draw a 2D image with its labels, thinned to about the size of a screen."""
+    thin = tuple(slice(None, None, size // _LARGEST_PICTURE + 1) for size in labels.shape)
+    height, width = np.multiply(labels.shape, steps)
+    view.show_picture(
+        overlay(np.asarray(image[thin]), labels[thin], colours, limits), width / height
+    )
+
+
+class ThreePlanes(QWidget):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self._controller, self._watched = controller, Connections()
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(2)
+        self.views = [PlaneView(lambda *at, axis=axis: self._move(axis, at)) for axis in range(3)]
+        for view in self.views:
+            layout.addWidget(view)
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self._draw)
+        self._watched.add(controller.viewer.dims.events.point, self._schedule)
+        self._watched.add(controller.changed, self._schedule)
+        self._draw()
+
+    def let_go(self) -> None:
+        self._watched.clear()
+
+    def _schedule(self, *_: Any) -> None:
+        with suppress(RuntimeError):  # The dock's own close button has deleted this widget.
+            self._timer.start(0)
+
+    def _place(self) -> tuple[Document, list[int], list[int]] | None:
+        """The document, its three axes of space, and the index in view, both on its grid."""
+        if (document := self._controller.shown) is None:
+            return None
+        source = document.source
+        space = [axis for axis in range(document.fixes.ndim) if axis not in source.grid.time_axes]
+        index = np.take(
+            source.index_at(self._controller.viewer.dims.point), source.grid_axes
+        ).tolist()
+        return (document, space, index) if len(space) == 3 else None
+
+    def _draw(self) -> None:
+        if (place := self._place()) is None:
+            for view in self.views:
+                view.show_picture(np.zeros((1, 1, 3), np.uint8), 1)
+            return
+        document, space, index = place
+        run, source, shape = document.current, document.source, document.fixes.shape
+        labels, colours = document.labels, palette(run.settings)
+        for normal, view in enumerate(self.views):
+            shown = [axis for axis in space if axis != space[normal]]
+            key = tuple(slice(None) if axis in shown else at for axis, at in enumerate(index))
+            view.crosshair = (
+                (index[shown[0]] + 0.5) / shape[shown[0]],
+                (index[shown[1]] + 0.5) / shape[shown[1]],
+            )
+            view.letters = navigation.edge_letters(source.layer, *map(space.index, shown)) or ()
+            steps = np.take(source.grid.spacing, shown)
+            show_plane(
+                view,
+                run.work.scan.channels[0][key],
+                labels[key],
+                colours,
+                source.layer.contrast_limits,
+                steps,
+            )
+
+    def _move(self, normal: int, shares: tuple[float, ...]) -> None:
+        if (place := self._place()) is not None:
+            document, space, index = place
+            for axis, share in zip([a for a in space if a != space[normal]], shares, strict=True):
+                size = document.fixes.shape[axis]
+                index[axis] = min(int(share * size), size - 1)
+            navigation.go_to(self._controller.viewer, document.source, index, centre=False)

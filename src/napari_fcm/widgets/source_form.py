@@ -1,0 +1,224 @@
+"""The controls that say what to segment: image, mask, scope, axes, channels and voxel size."""
+
+from typing import Any
+
+from magicgui.widgets import ComboBox, LineEdit
+from psygnal import Signal
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QListWidget, QListWidgetItem
+
+from napari_fcm.analysis.volumes import MILLIMETRES
+from napari_fcm.core.checks import as_spacing
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import Settings
+from napari_fcm.io.units import unit_named
+from napari_fcm.io.work import Work
+from napari_fcm.pipeline.passes import Pass
+from napari_fcm.viewer.origin import origin_of
+from napari_fcm.viewer.source import Source, guess_axes
+from napari_fcm.widgets.layer_box import LayerBox, is_image, is_marks
+from napari_fcm.widgets.panel import Panel
+from napari_fcm.widgets.parts import Text, chooser, column, fold, form, narrow, offer, row
+
+VOLUME, EVERY_SLICE, THIS_SLICE = "Volume", "Every slice", "This slice"
+_NO_AXIS = -1
+_ID = Qt.ItemDataRole.UserRole
+
+
+class SourceForm:
+    changed = Signal()
+    image_changed = Signal()
+
+    def __init__(self, panel: Panel) -> None:
+        self._viewer = panel.viewer
+        self.image = LayerBox(
+            panel, "Image", "The layer to segment.", is_image, self._adopt_image, optional=False
+        )
+        self.mask = LayerBox(
+            panel, "Mask", "Only the voxels that this layer marks are segmented.",
+            lambda layer: is_marks(layer) and layer is not self.image.layer, self.changed.emit,
+        )  # fmt: skip
+        self.scope = narrow(ComboBox(
+            label="Scope", choices=(VOLUME, EVERY_SLICE, THIS_SLICE),
+            tooltip="Segment in 3D, each slice on its own, or only the slice in view.",
+        ))  # fmt: skip
+        self.time = chooser("Time axis", "Each time point is segmented on its own.")
+        self.channel = chooser("Channel axis", "The axis that holds colours or contrasts.")
+        self.level = chooser("Level", "The resolution of a multiscale image. 0 is the finest.")
+        self.size = LineEdit(
+            tooltip="The voxel's size along each axis of space, such as 2 0.5 0.5."
+        )
+        self.unit = ComboBox(
+            choices=("pixel", *MILLIMETRES), tooltip="With pixel, sizes are in voxels."
+        )
+        self.extras = QListWidget()
+        self.extras.setMaximumHeight(64)
+        self.extras.setToolTip(
+            "Ticked layers are segmented together with the image, such as T2 with T1."
+        )
+        self._extras_box = column(Text("Use as further channels"), self.extras)
+        details = form(
+            self.time, self.channel, self.level, row(self.size, self.unit, label="Voxel size")
+        )
+        self.fold = fold("Axes, channels and voxel size", details, self._extras_box)
+        for control in (self.scope, self.time, self.channel, self.level):
+            control.native.currentIndexChanged.connect(lambda _: self._edited())
+        self.extras.itemChanged.connect(lambda _: self.changed.emit())
+        set_size = panel.status.guarded(self._set_size)
+        self.size.native.editingFinished.connect(set_size)
+        self.unit.native.activated.connect(lambda _: set_size())
+        events = self._viewer.layers.events
+        panel.connections.add(events.inserted, self._inserted)
+        for event in (events.removed, events.renamed):
+            panel.connections.add(event, self._list_extras)
+        self._adopt_image()
+
+    def _inserted(self, event: Any) -> None:
+        """A newly opened image is what the user means to segment, unless it joins the chosen one."""
+        layer, chosen = event.value, self.image.layer
+        if (
+            is_image(layer)
+            and chosen is not None
+            and layer is not chosen
+            and not self._is_sibling(layer)
+        ):
+            self.image.layer = layer
+        self._list_extras()
+
+    def _is_sibling(self, layer: Any) -> bool:
+        ours, theirs = origin_of(self.image.layer), origin_of(layer)
+        return ours is not None and theirs is not None and ours.grid is theirs.grid
+
+    def _list_extras(self, event: Any = None) -> None:
+        image, items = self.image.layer, map(self.extras.item, range(self.extras.count()))
+        known = {item.data(_ID): item.checkState() for item in items if item}
+        self.extras.clear()
+        for layer in self._viewer.layers if image else ():
+            if (
+                is_image(layer)
+                and layer is not image
+                and layer.data.shape[: layer.ndim] == image.data.shape[: image.ndim]
+            ):
+                item = QListWidgetItem(layer.name)
+                item.setData(_ID, str(layer.unique_id))
+                usual = (
+                    Qt.CheckState.Checked if self._is_sibling(layer) else Qt.CheckState.Unchecked
+                )
+                item.setCheckState(known.get(item.data(_ID), usual))
+                self.extras.addItem(item)
+        self._extras_box.setVisible(self.extras.count() > 0)
+
+    def tick(self, layers: list[Any]) -> None:
+        chosen = {str(layer.unique_id) for layer in layers}
+        for item in filter(None, map(self.extras.item, range(self.extras.count()))):
+            item.setCheckState(
+                Qt.CheckState.Checked if item.data(_ID) in chosen else Qt.CheckState.Unchecked
+            )
+
+    def _adopt_image(self) -> None:
+        layer = self.image.layer
+        shape = layer.data.shape[: layer.ndim] if layer else ()
+        axes = [(f"{axis} (length {size})", axis) for axis, size in enumerate(shape)]
+        for box, guess in zip(
+            (self.time, self.channel), guess_axes(layer) if layer else (None, None), strict=True
+        ):
+            offer(box, [])
+            offer(box, [("none", _NO_AXIS), *axes])
+            box.native.blockSignals(True)
+            box.native.setCurrentIndex(0 if guess is None else guess + 1)
+            box.native.blockSignals(False)
+            box.visible = len(shape) > 2
+        levels = layer.level_shapes if layer else ()
+        offer(self.level, [])
+        offer(
+            self.level, [(f"{i}: {' × '.join(map(str, each))}", i) for i, each in enumerate(levels)]
+        )
+        self.level.visible = len(levels) > 1
+        self.extras.clear()
+        self._list_extras()
+        self.mask.layer = None
+        self._edited()
+
+    def _space_axes(self) -> list[int]:
+        source = self.source
+        return [
+            axis
+            for axis in range(source.layer.ndim)
+            if axis not in (source.time_axis, source.channel_axis)
+        ]
+
+    def _edited(self) -> None:
+        layer = self.image.layer
+        space = self._space_axes() if layer else []
+        self._sliceable = sum(self.source.shape[axis] > 1 for axis in space) > 2
+        self.show_scope()
+        self.size.value = (
+            " ".join(f"{abs(layer.scale[axis]):.6g}" for axis in space) if layer else ""
+        )
+        self.unit.value = (layer and unit_named(layer.units[-1])) or "pixel"
+        self.image_changed.emit()
+        self.changed.emit()
+
+    def show_scope(self) -> None:
+        if self.scope.native.parent() is not None:  # Without a parent it would open as a window.
+            self.scope.visible = self._sliceable
+
+    def _set_size(self) -> None:
+        source, space = self.source, self._space_axes()
+        try:
+            typed = [
+                float(word.removesuffix(",")) for word in self.size.value.replace("×", " ").split()
+            ]
+        except ValueError:
+            raise InputError(
+                "Type the voxel size as numbers with spaces between, such as 2 0.5 0.5."
+            ) from None
+        steps, unit = (
+            as_spacing(typed[0] if len(typed) == 1 else typed, len(space)),
+            self.unit.value,
+        )
+        for layer in (source.layer, *source.extras, *filter(None, [self.mask.layer])):
+            scale, units = list(source.layer.scale), list(source.layer.units)
+            for axis, step in zip(space, steps, strict=True):
+                if f"{step:.6g}" != f"{abs(scale[axis]):.6g}":  # The field shows rounded sizes.
+                    scale[axis] = step if scale[axis] > 0 else -step
+                units[axis] = unit
+            layer.scale, layer.units = scale[-layer.ndim :], units[-layer.ndim :]
+        self.changed.emit()
+
+    @property
+    def source(self) -> Source:
+        if (layer := self.image.layer) is None:
+            raise InputError("There is no image. Press Open, or choose File > Open Sample > FCM.")
+        time, channel = (
+            None if (axis := box.native.currentData()) == _NO_AXIS else axis
+            for box in (self.time, self.channel)
+        )
+        items = filter(None, map(self.extras.item, range(self.extras.count())))
+        ticked = {item.data(_ID) for item in items if item.checkState() == Qt.CheckState.Checked}
+        extras = tuple(each for each in self._viewer.layers if str(each.unique_id) in ticked)
+        return Source(layer, time, channel, self.level.native.currentData() or 0, extras)
+
+    def step(self, settings: Settings) -> Pass:
+        source = self.source
+        if (
+            source.extras
+            and settings.method != "adaptive"
+            and not all(map(self._is_sibling, source.extras))
+        ):
+            settings = settings.replace(scale_channels=True)  # Separate scans share no unit.
+        if self.scope.value == VOLUME or not self._sliceable:
+            return Pass(settings=settings)
+        only = source.slice_in_view(self._viewer.dims)
+        if self.scope.value == THIS_SLICE:
+            return Pass(settings=settings, only=only)
+        return Pass(
+            settings=settings,
+            slice_axes=tuple(a - len(only) for a, at in enumerate(only) if at is not None),
+        )
+
+    def work(self, settings: Settings, **marks: Any) -> Work:
+        source, mask = self.source, self.mask.layer
+        return source.work(
+            (self.step(settings),), mask=mask and source.marks(mask, "mask"), **marks
+        )
