@@ -220,9 +220,9 @@ def compare(
     _print_table([each.row() for each in found], csv, [image, mask, reference, settings_file])
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 if an input failed, 2 for bad usage, and 130 if interrupted."""
-    arguments = sys.argv[1:]
+    arguments = sys.argv[1:] if arguments is None else arguments
     if arguments == ["--version"]:
         typer.echo(f"napari-fcm {fcm.__version__}")
         return

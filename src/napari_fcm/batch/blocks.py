@@ -30,13 +30,13 @@ from napari_fcm.pipeline.segmenter import Segmenter, fit_volume
 FIT_VOXELS = 1 << 24
 _PATCH = 32
 _FIT_FRAMES = 4
-_LAZY_VOXELS = 1 << 26  # a lazy image above this is not worth loading, even where it would fit
+LAZY_VOXELS = 1 << 26  # a lazy image above this is not worth loading, even where it would fit
 _WAVE = 8
 
 
 def is_oversized(inputs: Inputs, settings: Settings) -> bool:
     """Whether to work in blocks."""
-    large = not isinstance(inputs.channels, np.ndarray) and math.prod(inputs.shape) > _LAZY_VOXELS
+    large = not isinstance(inputs.channels, np.ndarray) and math.prod(inputs.shape) > LAZY_VOXELS
     return (large and not _obstacle(inputs, settings)) or not fits_in_memory(
         inputs.bytes_needed(settings)
     )

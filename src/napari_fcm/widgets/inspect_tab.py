@@ -43,9 +43,9 @@ def _volume_columns(rows: list[Row]) -> dict[str, str]:
         **frame,
         **sizes,
         "share": "Share",
+        "edited_voxels": "Edited",
         "voxels": "Voxels",
         "mean_intensity": "Mean",
-        "edited_voxels": "Edited",
     }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, Container, ProgressBar, PushButton
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QComboBox,
     QFrame,
@@ -20,7 +21,9 @@ from superqt import QCollapsible
 from napari_fcm.core.types import Progress
 from napari_fcm.widgets.jobs import Worker, describe
 
-_WARNING_STYLE = "color: #e8743b"  # readable in the dark and the light theme
+# Both read well in the dark and in the light theme.
+INK = "#8a8f98"
+_WARNING_STYLE = "color: #e0662a"
 
 
 def native(widget: Any) -> QWidget:
@@ -108,11 +111,23 @@ def column(*widgets: Any) -> QWidget:
     return holder
 
 
+def _arrow(symbol: str) -> QIcon:
+    """superqt's own arrows are black, which the dark theme hides."""
+    picture = QPixmap(16, 16)
+    picture.fill(Qt.GlobalColor.transparent)
+    painter = QPainter(picture)
+    painter.setPen(QColor(INK))
+    painter.drawText(picture.rect(), Qt.AlignmentFlag.AlignCenter, symbol)
+    painter.end()
+    return QIcon(picture)
+
+
 def fold(title: str, *widgets: Any) -> QCollapsible:
-    made = QCollapsible(title)
+    made = QCollapsible(title, expandedIcon=_arrow("▼"), collapsedIcon=_arrow("▶"))
     made.setDuration(0)
     made.setContent(column(*widgets))
     made.layout().setContentsMargins(0, 0, 0, 0)  # type: ignore[union-attr]
+    made.layout().setSpacing(0)  # type: ignore[union-attr]
     made.collapse(animate=False)
     return made
 

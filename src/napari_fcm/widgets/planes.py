@@ -29,7 +29,7 @@ class PlaneView(QWidget):
     """A picture drawn to scale. Places on it are shares of its height and width."""
 
     def __init__(
-        self, clicked: Callable[[float, float], None] | None = None, smallest: int = 150
+        self, clicked: Callable[[float, float], None] | None = None, smallest: int = 120
     ) -> None:
         super().__init__()
         self._clicked, self._image, self._aspect = clicked, QImage(), 1.0

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
+from qtpy.QtWidgets import QSizePolicy
 
 from napari_fcm.core import borders
 from napari_fcm.core.model import Model
@@ -12,8 +13,8 @@ from napari_fcm.core.presets import PALETTE
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Progress
 from napari_fcm.pipeline.suggest import Suggestion
+from napari_fcm.widgets.parts import INK
 
-_INK = "#8a8f98"
 _MOST_CURVES = 16
 _INDICES = {
     "objective": "Objective (elbow)",
@@ -28,20 +29,21 @@ def _plot(height: int, tooltip: str, *, left_axis: bool = False) -> Any:
     plot = pg.PlotWidget(background=None, enableMenu=False)
     plot.setStyleSheet("background: transparent")
     plot.setFixedHeight(height)
+    plot.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
     plot.setToolTip(tooltip)
     plot.setMouseEnabled(False, False)
     plot.hideButtons()
     plot.showAxis("left", left_axis)
     for side in ("left", "bottom"):
-        plot.getAxis(side).setPen(_INK)
-        plot.getAxis(side).setTextPen(_INK)
+        plot.getAxis(side).setPen(INK)
+        plot.getAxis(side).setTextPen(INK)
     return plot
 
 
 class Convergence:
     def __init__(self) -> None:
         self.native = _plot(110, "The change at each iteration, in powers of ten.", left_axis=True)
-        self.native.setTitle("Convergence: log change by iteration", color=_INK, size="9pt")
+        self.native.setTitle("Convergence: log change by iteration", color=INK, size="9pt")
         self._curve = self.native.plot(pen=pg.mkPen(PALETTE[1], width=2))
         self.changes: list[float] = []
         self._is_stale = False
@@ -79,13 +81,13 @@ class Histogram:
         self.native.clear()
         bars = np.sqrt(counts / max(counts.max(), 1))
         self.native.plot(
-            values[::4], bars, stepMode="center", fillLevel=0, brush=_INK + "70", pen=None
+            values[::4], bars, stepMode="center", fillLevel=0, brush=INK + "70", pen=None
         )
         for label, curve in enumerate(memberships[:_MOST_CURVES], 1):
             self.native.plot(values, curve, pen=pg.mkPen(settings.color_of(label), width=2))
         self.lines = []
         for index, position in enumerate(borders.positions(model)[: _MOST_CURVES - 1]):
-            pen = pg.mkPen(_INK, width=3, dash=[2, 1])
+            pen = pg.mkPen(INK, width=3, dash=[2, 1])
             line = pg.InfiniteLine(position, movable=True, pen=pen, bounds=(values[0], values[-1]))
             line.sigPositionChanged.connect(
                 lambda line, index=index: self._moved(index, line.value())
@@ -106,7 +108,7 @@ class Sweep:
             200, "Each index by class count, scaled to its own range. Arrows show the better way."
         )
         self.native.addLegend(
-            offset=(1, 1), colCount=2, labelTextColor=_INK, labelTextSize="8pt", verSpacing=-6
+            offset=(1, 1), colCount=2, labelTextColor=INK, labelTextSize="8pt", verSpacing=-6
         )
         self.native.hide()
 
@@ -123,7 +125,7 @@ class Sweep:
                 name=title,
             )
         self.native.addItem(
-            pg.InfiniteLine(suggestion.n_classes, pen=pg.mkPen(_INK, dash=[3, 3]), span=(0, 0.65))
+            pg.InfiniteLine(suggestion.n_classes, pen=pg.mkPen(INK, dash=[3, 3]), span=(0, 0.65))
         )
         self.native.getAxis("bottom").setTicks([[(count, str(count)) for count in counts]])
         self.native.setYRange(0, 1.55)

@@ -69,7 +69,7 @@ class SegmentPanel(Panel):
         ):
             self.tabs.addTab(tab.native, title)
         self.place(self.tabs, stretch=1)
-        self.native.setMinimumWidth(340)
+        self.native.setMinimumWidth(370)
         controller.changed.connect(self._enable_tabs)
         controller.choose()
         self.sources.show_scope()

@@ -21,8 +21,10 @@ _VALUE, _INDEX = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.UserRole + 1
 
 
 class _Cell(QTableWidgetItem):
-    def __init__(self, value: Any, index: int) -> None:
-        if isinstance(value, float):
+    def __init__(self, key: str, value: Any, index: int) -> None:
+        if key == "share":
+            text = f"{value:.1%}"
+        elif isinstance(value, float):
             text = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
         else:
             text = "" if value is None else f"{value:,}" if type(value) is int else str(value)
@@ -72,7 +74,7 @@ class Table(QTableWidget):
         self.setRowCount(len(shown))
         for index, record in enumerate(shown):
             for place, key in enumerate(columns):
-                self.setItem(index, place, _Cell(record.get(key), index))
+                self.setItem(index, place, _Cell(key, record.get(key), index))
         self.setSortingEnabled(True)
         self.setFixedHeight(ROW_HEIGHT * min(len(shown), self._visible_rows) + 46)
         self.setVisible(bool(records))

@@ -1,0 +1,42 @@
+import hashlib
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+# Numba does not notice edits to helpers in another file, so their text names the cache.
+_kernels = b"".join(path.read_bytes() for path in sorted(ROOT.glob("src/*/core/kernels/*.py")))
+_key = hashlib.sha256(_kernels + os.environ.get("NUMBA_BOUNDSCHECK", "").encode()).hexdigest()[:12]
+os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache" / _key))
+# The layer that Apple Silicon gets, and the only one that shows a clash with napari's kernels.
+os.environ["NUMBA_THREADING_LAYER"] = "workqueue"
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from napari_fcm.analysis import phantoms  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.register_profile("thorough", deadline=None, database=None, max_examples=1500)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("NAPARI_FCM_STATE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def head():
+    return phantoms.head((64, 100, 84))
+
+
+@pytest.fixture
+def flat():
+    return phantoms.patches((64, 72), noise=0.05)
+
+
+@pytest.fixture
+def solid():
+    return phantoms.patches((12, 30, 34), noise=0.05)
