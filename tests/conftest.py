@@ -10,6 +10,7 @@ os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache" / _key))
 # The layer that Apple Silicon gets, and the only one that shows a clash with napari's kernels.
 os.environ["NUMBA_THREADING_LAYER"] = "workqueue"
 
+import npe2  # noqa: E402
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
@@ -40,3 +41,13 @@ def flat():
 @pytest.fixture
 def solid():
     return phantoms.patches((12, 30, 34), noise=0.05)
+
+
+@pytest.fixture
+def window(make_napari_viewer, npe2pm):
+    from window import Window
+
+    npe2pm.register(npe2.PluginManifest.from_distribution("napari-fcm"))
+    viewer = make_napari_viewer(show=True)
+    viewer.window.resize(1366, 740)
+    return Window(viewer)

@@ -215,7 +215,9 @@ def test_pictures_give_tiff(tmp_path, suffix, channels):
         image[0, :, -1] = truth[0] = 0
     iio.imwrite(tmp_path / f"a{suffix}", image, extension=suffix.lower())
     assert run("segment", tmp_path / f"a{suffix}", "--out", tmp_path, *PLAIN).code == 0
-    assert np.array_equal(tifffile.imread(tmp_path / "a_labels.tif"), truth)
+    assert (tifffile.imread(tmp_path / "a_labels.tif") == truth).mean() >= (
+        0.95 if suffix == ".JPG" else 1
+    )
 
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])

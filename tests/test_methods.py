@@ -36,8 +36,9 @@ def check_against_reference(method, image, mask, m, spacing=None, iterations=6, 
         alpha=settings.alpha, radius=settings.radius, p=settings.p, q=settings.q,
         variance=fitted.noise.variance * fitted.scaling.scale[0] ** 2,
     )  # fmt: skip
-    np.testing.assert_allclose(ours.memberships, u, atol=1e-4)
-    np.testing.assert_allclose(ours.centers, centres, atol=2e-3)
+    order = np.argsort(centres[:, 0])
+    np.testing.assert_allclose(ours.memberships, u[order], atol=1e-4)
+    np.testing.assert_allclose(ours.centers, centres[order], atol=2e-3)
     assert ours.objective == pytest.approx(objective, rel=1e-4)
 
 
@@ -53,10 +54,10 @@ def test_method_matches_its_formula(method, shape, m):
 @pytest.mark.parametrize("method", [name for name in PUBLISHED if name != "rfcm"])
 def test_spacing_channels_and_a_larger_radius(method, spacing):
     image = 200 * np.array(
-        [phantoms.patches((7, 14, 15), noise=noise).image for noise in (0.1, -0.2)]
+        [phantoms.patches((7, 26, 28), noise=noise).image for noise in (0.1, -0.2)]
     )
     check_against_reference(
-        method, image, ragged_mask((7, 14, 15)), 2.4, spacing, 3, radius=2, p=2, q=0.5
+        method, image, ragged_mask((7, 26, 28)), 2.4, spacing, 3, radius=2, p=2, q=0.5
     )
 
 

@@ -39,25 +39,42 @@ def _background(
     return coefficients, float(np.quantile(above, 0.3) - np.quantile(above, 0.03)) / 1.36
 
 
-def _typical_object(signal: Array, mask: Array, grid: Neighbourhood) -> tuple[float, float]:
+def _settle(bright: Array, edge: float) -> float:
+    """The nearest threshold that is half the median of what lies above it. `bright` is sorted."""
+    for _ in range(50):
+        edge = float(bright[(np.searchsorted(bright, edge) + len(bright) - 1) // 2]) / 2
+    return edge
+
+
+def _object_count(objects: Array) -> float:
+    """The number of objects, where specks count for next to nothing."""
+    sizes = np.bincount(ndimage.label(objects)[0].ravel())[1:].astype(float)
+    return float(sizes.sum() ** 2 / max(np.square(sizes).sum(), 1))
+
+
+def _typical_object(
+    signal: Array, mask: Array, grid: Neighbourhood, least: float
+) -> tuple[float, float]:
     """The median brightness and the radius of objects that end at half that brightness.
 
-    Haze and rare very bright objects each offer another such brightness. The search starts from
-    the value on the steepest edges and comes down, so that it stops before it reaches the haze.
+    Haze and a rare very bright object each offer another such brightness. The search comes down
+    from the value on the steepest edges, and goes further only if that shows many more objects.
     """
     axes = [axis for axis in range(3) if np.isfinite(grid.steps[axis]) and mask.shape[axis] > 1]
     steepness = np.zeros_like(signal)
     for axis in axes:
         steepness += np.square(np.gradient(signal, grid.steps[axis], axis=axis))
     values, weights = signal[mask], steepness[mask].astype(np.float64) ** 4
-    if not weights.any():
+    if not weights.any() or not values.any():
         return 0, 1
     edge = float(np.average(values, weights=weights))
-    bright = np.sort(values[values > edge / 50])
-    for _ in range(50):
-        level = float(bright[(np.searchsorted(bright, edge) + len(bright) - 1) // 2]) if edge else 0
-        edge = level / 2
-    objects = signal > edge
+    bright = np.sort(values[values > edge / 100])
+    edge = _settle(bright, edge)
+    lower = _settle(bright, edge / 4)
+    distinct = least / 2 < lower < edge / 1.5
+    if distinct and _object_count(signal > lower) > 2 * _object_count(signal > edge):
+        edge = lower
+    level, objects = 2 * edge, signal > edge
     faces = sum(np.count_nonzero(np.diff(objects, axis=axis)) / grid.steps[axis] for axis in axes)
     radius = 1.4 * len(axes) * np.count_nonzero(objects) / max(faces, 1)
     return level, float(np.clip(radius, 1, _LARGEST_RADIUS))
@@ -81,8 +98,9 @@ class LocalContrast:
         smooth, basis = cls._smoothed(image, mask, grid), Basis.over(mask, positions, _DEGREE)
         background, noise = _background(smooth, mask, basis, positions)
         signal = np.maximum(smooth - basis.evaluate(background, positions), 0)
-        level, radius = _typical_object(signal, mask, grid)
-        return cls(basis, background, max(level, _NOISE_MARGIN * noise, 1e-3), radius)
+        least = max(_NOISE_MARGIN * noise, 1e-3)
+        level, radius = _typical_object(signal, mask, grid, least)
+        return cls(basis, background, max(level, least), radius)
 
     @property
     def reach(self) -> int:

@@ -12,7 +12,8 @@ from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import Neighbourhood
 from napari_fcm.core.types import Array
 
-_SMOOTHING = 0.7
+_SMOOTHING = 0.45
+_ALIKE = 2.5  # in units of the noise
 
 
 def _touching(region: Array, seeds: tuple[Array, ...]) -> Array:
@@ -35,12 +36,16 @@ def _within(shape: tuple[int, ...], seeds: Array, steps: Array, radius: float) -
 def _difference(patch: Array, seeds: Array, grid: Neighbourhood) -> Array:
     """Each voxel's distance from the seeds' value, in units of the smoothed noise."""
     squares, window = np.zeros(patch.shape[1:], np.float32), 2 * np.array(grid.radii(1)) + 1
+    sigma = _SMOOTHING / np.maximum(grid.steps, 1)
+    impulse = np.pad(np.ones((1,) * len(sigma)), 3)
+    response = ndimage.gaussian_filter(impulse, sigma)
+    noise_kept = np.linalg.norm(response) / max(np.linalg.norm(impulse - response), 1e-9)
     for channel in patch:
-        smooth = ndimage.gaussian_filter(channel, _SMOOTHING / np.maximum(grid.steps, 1))
+        smooth = ndimage.gaussian_filter(channel, sigma)
         rough = ndimage.uniform_filter(smooth, window)
         # What the smoothing removed tells the noise; a noise-free image falls back on its range.
         removed = 1.48 * np.median(np.abs(channel - smooth).ravel()[::3])
-        noise = max(removed / np.sqrt(window.prod() / 2), 0.005 * np.ptp(smooth), 1e-30)
+        noise = max(removed * noise_kept, 0.005 * np.ptp(smooth), 1e-30)
         squares += np.square((smooth - np.median(rough[tuple(seeds.T)])) / noise)
     return np.asarray(np.sqrt(squares / len(patch)))
 
@@ -87,9 +92,10 @@ def similar_region(
     cross = cross[tuple(slice(None) if r else slice(1, 2) for r in grid.radii(1))]
 
     def grown(tolerance: float) -> Array:
-        alike = near & (difference <= tolerance)
+        alike = difference <= tolerance
         # A border between two other classes passes through every value between theirs, but is thin.
-        core = ndimage.binary_erosion(alike, cross, border_value=1)
+        core = ndimage.binary_erosion(alike, cross, border_value=1) & near
+        alike &= near
         clicked = np.zeros_like(alike)
         clicked[at] = True
         core = _touching(core, np.nonzero(ndimage.binary_dilation(clicked, cross, 2, alike)))
@@ -98,9 +104,9 @@ def similar_region(
         )
         return np.asarray(region | clicked)
 
-    region = grown(3)
+    region = grown(_ALIKE)
     inner = ndimage.binary_dilation(region, cross)
-    surround = difference[ndimage.binary_dilation(inner, cross, 2) & ~inner & (difference > 3)]
+    surround = difference[ndimage.binary_dilation(inner, cross, 2) & ~inner & (difference > _ALIKE)]
     if surround.size:  # An edge lies halfway to what is beyond it.
         region = grown(max(float(np.median(surround)) / 2, 2))
     return tuple(axis + start for axis, start in zip(np.nonzero(region), low, strict=True))

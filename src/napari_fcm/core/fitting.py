@@ -69,6 +69,8 @@ def condition(
         scaling = Scaling.measure(raw.values)
         extra_features = settings.edges or settings.texture != "none"
         rescale = len(raw.values) > 1 and (settings.scale_channels or extra_features)
+    if rescale:
+        scaling = scaling.equalised(np.zeros(len(raw.values)))
     voxels = raw.holding(scaling.scaled(raw.values))
     found = noise.Noise(np.zeros(len(raw.values)), 0)
     if rescale or settings.bias or method.self_tuning or method.coupling:
@@ -82,8 +84,9 @@ def condition(
         voxels = yield from noise.denoise(voxels, found, settings.smoothing)
     if settings.bias:
         clean = voxels if method.self_tuning else (yield from noise.denoise(voxels, found, 1))
-        sample = PureSample.of(Probes(clean, _PROBES))
-        field = yield from bias.fit(sample, raw.mask, positions, scaling.zero, settings)
+        field = yield from bias.fit(
+            Probes(clean, _PROBES), raw.mask, positions, scaling.zero, settings
+        )
         conditioning = replace(conditioning, field=field)
     yield Progress("Filtering")
     return conditioning, conditioning.corrected_terms(voxels, positions)
@@ -135,7 +138,7 @@ def _without_sampling_error(
     outcome = finish(
         iterate(sample, replace(start, centres=start.centres + pull), finer, pulled, "")
     )
-    return outcome.classes if outcome.converged else start
+    return outcome.classes if outcome.converged else replace(start, centres=start.centres + pull)
 
 
 def fit(raw: Voxels, positions: Positions, settings: Settings) -> Job[Fit]:
@@ -163,7 +166,7 @@ def fit(raw: Voxels, positions: Positions, settings: Settings) -> Job[Fit]:
             )
         else:
             sweeper, start = conditioning.sweeper(terms, where), outcome.classes
-            if method.coupling is None:
+            if method.coupling is None and outcome.converged:
                 start = _without_sampling_error(start, sweeper, sample_sweeper, settings)
             outcome = yield from iterate(sweeper, start, settings, update, "Fitting")
         u, factor = sweeper.take_memberships(), 1

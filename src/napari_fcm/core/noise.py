@@ -16,7 +16,7 @@ from napari_fcm.core.types import Array, Job, Progress
 _PROBES = 8192
 _MEDIAN_OF_ABS_NORMAL = 0.6745
 _IMPULSE_JUMP = 0.15  # of the range
-_FEWEST_IMPULSES = 0.003  # line ends and corners look like impulses too, but are rarer
+_FEWEST_IMPULSES = 0.003  # line ends and specks look like impulses too, but are rarer
 _NEGLIGIBLE = 0.003
 _HEAVY = 0.1
 _STRENGTH = 0.6
@@ -55,14 +55,14 @@ def measure(voxels: Voxels) -> Noise:
         return Noise(np.zeros(len(voxels.values)), 0)
     around, middle = around[:, :, whole], len(steps) // 2
     departure = np.abs(around[:, middle] - np.sort(around, axis=1)[:, middle])
-    # A voxel on a line has two opposite neighbours like itself, and an impulse does not.
-    unlike = np.abs(around - around[:, middle, None]) > _IMPULSE_JUMP / 2
-    off_line = (unlike[:, :middle] | unlike[:, :middle:-1]).all(axis=1)
-    for axis in set(probes.axes) - set(axes):  # The line may cross the plane.
-        beside = probes.around([axis], np.array([[-1], [1]]))[0][:, :, whole]
-        off_line &= (np.abs(beside - around[:, middle, None]) > _IMPULSE_JUMP / 2).any(axis=1)
     rough = np.median(departure, axis=1) / _MEDIAN_OF_ABS_NORMAL
-    impulses = float(((departure > _impulse_jump(1.5 * rough)) & off_line).any(axis=0).mean())
+    jump, beside = _impulse_jump(1.5 * rough), around
+    for axis in set(probes.axes) - set(axes):
+        across = probes.around([axis], np.array([[-1], [1]]))[0][:, :, whole]
+        beside = np.concatenate([beside, across], axis=1)
+    # Lines and corners depart from the median too, but have two neighbours like themselves.
+    alike = (np.abs(beside - around[:, middle, None]) < jump[:, None] / 2).sum(axis=1) - 1
+    impulses = float(((departure > jump) & (alike < 2)).any(axis=0).mean())
     if impulses >= _FEWEST_IMPULSES:
         # Most windows may hold an impulse, which spoils their second differences.
         return Noise(rough.astype(np.float64), impulses)

@@ -41,7 +41,7 @@ def combine(factors: Array, rows: Array) -> Array:
 
 
 def least_squares(design: Array, target: Array, weights: Array, ridge: Array | float) -> Array:
-    """Weighted least squares. `ridge` is relative to the weight of the first, constant, term."""
+    """Weighted least squares. `ridge` is relative to the weight of the first term."""
     rows = np.vstack([design, target], dtype=np.float32)
     products = np.empty((len(rows), len(rows)))
     _products(rows, weights.astype(np.float32), products, np.empty(len(weights), np.float32))
@@ -81,10 +81,10 @@ class Basis:
         degree = int(self.powers.max())
         return [legvander(axis, degree).T.astype(np.float32) for axis in self.unit(positions)]
 
-    def at(self, positions: Positions, indices: Array) -> Array:
+    def at(self, positions: Positions, indices: Array, terms: int | None = None) -> Array:
         """Each term's values, (terms, points), at voxels given as (3, points) indices."""
         z, y, x = (t.take(i, axis=1) for t, i in zip(self._tables(positions), indices, strict=True))
-        return np.array([z[a] * y[b] * x[c] for a, b, c in self.powers])
+        return np.array([z[a] * y[b] * x[c] for a, b, c in self.powers[:terms]])
 
     def evaluate(self, coefficients: Array, positions: Positions) -> Array:
         """The field over a whole grid."""

@@ -29,7 +29,8 @@ class Probes:
         flat = np.clip(self._flat + (steps @ strides[axes])[:, None], 0, self._mask.size - 1)
         whole = self._mask.reshape(-1)[flat].all(axis=0)
         for axis in axes:
-            whole &= (self.positions[axis] > 0) & (self.positions[axis] < shape[axis] - 1)
+            at, reach = self.positions[axis], np.abs(steps).max()
+            whole &= (at >= reach) & (at < shape[axis] - reach)
         return self._dense[:, flat], whole
 
     def textured(self, around: Array, whole: Array) -> Array:

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import sample_ranks
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array
 
 _SAMPLE = 16384
 _CHUNK = 1 << 17
+_EXTREME = 1e140  # the square of a range must be a float
 _FENCE = 10  # in ranges; an isolated voxel beyond it is a detector fault
 
 
@@ -46,6 +48,10 @@ class Scaling:
     @classmethod
     def measure(cls, packed: Array) -> "Scaling":
         low, high, lowest, highest = np.array([_ranges(channel) for channel in packed]).T
+        if not 1 / _EXTREME < ((high - low).max() or 1) < _EXTREME:
+            raise InputError(
+                "The image's values are too large or too close to compute with. Rescale it."
+            )
         return cls(low, high, np.full(len(packed), (high - low).max() or 1), lowest, highest)
 
     def equalised(self, noise: Array) -> "Scaling":

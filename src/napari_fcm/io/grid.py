@@ -31,7 +31,7 @@ class Grid:
     affine: Array | None = None  # from stored (x, y, z) indices to RAS, in `unit`
     origin: tuple[float, ...] | None = None  # for grids without an affine
     suffix: str = ".tif"  # of the files that results are saved in
-    header: Any = field(default=None, repr=False)  # the source's NIfTI header
+    header: Any = field(default=None, repr=False)  # the source's NIfTI header, or NRRD fields
     turn: tuple[int, ...] | None = None  # each shown axis's stored axis, for a layer's own order
 
     @classmethod

@@ -56,7 +56,7 @@ def read(path: Path) -> Scan:
 def _header(grid: Grid) -> Any:
     """A header with the source's geometry, and none of its scaling or free text."""
     source: Any = grid.header
-    if source is None:
+    if not isinstance(source, nib.Nifti1Header):
         header: Any = nib.Nifti1Header() if max(grid.stored_shape) < 2**15 else nib.Nifti2Header()
         assert grid.affine is not None
         scale = MILLIMETRES[grid.unit or "mm"] if grid.unit != "µm" else 1
@@ -78,7 +78,7 @@ def write(path: Path, stored: Any, grid: Grid, classes: Settings | None) -> None
     array = np.asarray(stored).reshape(*stack, *grid.stored_shape).T
     if (
         not stack
-        and grid.header is not None
+        and isinstance(grid.header, nib.Nifti1Header)
         and np.prod(grid.header.get_data_shape()) == array.size
     ):
         array = array.reshape(grid.header.get_data_shape())

@@ -49,7 +49,11 @@ def read(path: Path) -> Scan:
         known = steps is not None and bool((np.array(steps)[spatial] > 0).all())
         spacing = tuple(float(steps[axes.index(a)]) if known and a != "T" else 1.0 for a in own)
         origin = (0.0, *header.get("space origin", np.zeros(3))[::-1].tolist())[-len(own) :]
-        grid = Grid(own, shape, spacing, unit if known else None, origin=origin, suffix=".nrrd")
+        plane = None
+        if directions[spatial].shape == (2, 2):
+            plane = {"space dimension": 2, "space directions": directions[spatial]}
+            plane["space origin"] = header.get("space origin", np.zeros(2))
+        grid = Grid(own, shape, spacing, unit if known else None, None, origin, ".nrrd", plane)
     return from_stored(array, axes, grid, rgb=any(kind.startswith("rgb") for kind in kinds))
 
 
@@ -85,4 +89,13 @@ def write(path: Path, stored: Any, grid: Grid, classes: Settings | None) -> None
         "kinds": ["domain"] * 3 + others,
         **({} if classes is None else _segments(array, classes, solid.stored_shape)),
     }
+    if isinstance(grid.header, dict):  # A 2D source stays 2D.
+        flat = grid.header["space directions"]
+        del header["space"]
+        header |= {
+            **grid.header,
+            "space directions": np.vstack([flat, np.full((len(others), 2), np.nan)]),
+            "kinds": ["domain"] * 2 + others,
+        }
+        array = array[:, :, 0]
     nrrd.write(str(path), array, header, compression_level=1)

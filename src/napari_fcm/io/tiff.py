@@ -13,6 +13,7 @@ from napari_fcm.io.grid import Grid
 from napari_fcm.io.scan import Scan, check_claim, from_stored, require_room
 from napari_fcm.io.units import unit_named
 
+_TRUNCATED = "it is truncated: slices are missing. Copy or export it again."
 _IMAGEJ_TYPES = ("uint8", "uint16", "float32")
 _FINEST_PRINT = 1000  # pixels per cm: a coarser resolution is a printer's, and no calibration
 
@@ -52,6 +53,9 @@ def read(path: Path) -> Scan:
         if page.compression == tifffile.COMPRESSION.NONE and not series.is_multifile:
             count = max(series.size, declared)
             check_claim([count // 8], page.bitspersample, path, compressed=False)
+        file.filehandle.seek(file.pages.next_page_offset)
+        if any(file.filehandle.read(file.tiff.offsetsize)):  # The last page points to a lost one.
+            raise InputError(_TRUNCATED)
         require_room(series.nbytes)
         # A stack that was written slice by slice has a series for each.
         sliced = len(file.series) == len(file.pages) > 1 and not file.is_ome
@@ -60,7 +64,7 @@ def read(path: Path) -> Scan:
         else:
             array, axes = series.asarray(), series.axes
         if array.size < declared:
-            raise InputError("it is truncated: slices are missing. Copy or export it again.")
+            raise InputError(_TRUNCATED)
         steps, unit = _voxel_size(file)
         rgb = page.photometric == tifffile.PHOTOMETRIC.RGB and axes.endswith("S")
         ome = file.is_ome

@@ -1,0 +1,92 @@
+"""A real napari window, driven by real mouse and key events."""
+
+import time
+
+import numpy as np
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication, QPushButton
+
+from napari_fcm.widgets.segment import segment_panel
+
+LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        QApplication.processEvents()
+        time.sleep(0.001)
+
+
+def click(panel, text):
+    (button,) = (each for each in panel.native.findChildren(QPushButton) if each.text() == text)
+    assert button.isEnabled()
+    QTest.mouseClick(button, LEFT)
+
+
+class Window:
+    def __init__(self, viewer):
+        self.viewer, self.panel = viewer, segment_panel(viewer)
+        self.canvas = viewer.window._qt_viewer.canvas
+
+    @property
+    def document(self):
+        return self.panel.controller.document
+
+    @property
+    def labels(self):
+        return self.document.layer
+
+    @property
+    def status(self):
+        return self.panel.status.text.text()
+
+    def settle(self):
+        panel = self.panel
+        QApplication.processEvents()
+        wait_until(
+            lambda: not (panel.controller.busy or panel.previewer.busy or panel.filing.saver.busy)
+        )
+
+    def click(self, text):
+        click(self.panel, text)
+        self.settle()
+
+    def set(self, **values):
+        for name, value in values.items():
+            self.panel.form.controls[name].value = value
+
+    def segment(self, **values):
+        self.set(**values)
+        self.click("Segment")
+        return self.labels
+
+    def open(self, path):
+        self.panel.filing.open(path)
+        self.settle()
+
+    def _pixel(self, index):
+        """Where on the canvas a voxel of the slice in view is."""
+        world = np.take(self.document.source.point_at(index), self.viewer.dims.displayed)
+        camera, native = self.viewer.scene.camera, self.canvas.native
+        y, x = (world - camera.center[-2:]) * camera.zoom
+        return QPoint(round(native.width() / 2 + x), round(native.height() / 2 + y))
+
+    def drag(self, *indices):
+        native, pixels = self.canvas.native, [self._pixel(index) for index in indices]
+        QTest.mousePress(native, LEFT, PLAIN, pixels[0])
+        for pixel in pixels[1:]:
+            QTest.qWait(30)  # napari drops moves that come faster than it can draw.
+            QTest.mouseMove(native, pixel)
+        QTest.qWait(30)
+        QTest.mouseRelease(native, LEFT, PLAIN, pixels[-1])
+        self.settle()
+
+    def key(self, key, modifier=PLAIN):
+        QTest.keyClick(self.canvas.native, key, modifier)
+        self.settle()
+
+    def undo(self):
+        self.key(Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
