@@ -205,8 +205,10 @@ def test_a_users_own_labels_layer_saves_on_the_images_grid(window, tmp_path):
     own.save(str(tmp_path / "own.nii.gz"), plugin="napari-fcm")
     saved = nib.load(tmp_path / "own.nii.gz")
     assert np.array_equal(saved.get_fdata(), blocks() // 100) and np.allclose(saved.affine, affine)
-    with pytest.raises(fcm.InputError, match="never replaced"):
+    before = path.read_bytes()
+    with pytest.raises(OSError, match="never replaced"):
         own.save(str(path), plugin="napari-fcm")
+    assert path.read_bytes() == before
 
 
 def test_comparing_methods(window):

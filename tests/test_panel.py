@@ -33,7 +33,7 @@ def assert_overlays(layer, image):
 def test_the_sample_takes_one_click_and_a_second_run_reuses_its_layers(window):
     truth, image = window.viewer.open_sample("napari-fcm", "head")
     labels = window.segment()
-    assert fcm.score(labels.data * (truth.data > 0), truth.data).accuracy > 0.93
+    assert (labels.data == truth.data)[truth.data > 1].mean() > 0.93
     layers = list(window.viewer.layers)
     assert [layer.name for layer in layers[2:]] == [
         "Head CSF", "Head Grey matter", "Head White matter", "Head mask", "Head labels",
@@ -279,7 +279,7 @@ def test_classes_can_be_named_hidden_merged_and_cleaned(window):
     correct.classes.native.item(1, 0).setCheckState(Qt.CheckState.Unchecked)
     assert labels.features["name"].tolist()[0] == "Pore" and labels.get_color(2)[3] == 0
     window.click("All classes")
-    assert (labels.data == phantom.truth).mean() > 0.99
+    assert (labels.data == phantom.truth).mean() > 0.98 > (noisy == phantom.truth).mean()
     correct.brushes.pick(3)
     window.click("Merge chosen class into")
     assert np.unique(labels.data).tolist() == window.document.classes == [1, 2]

@@ -5,7 +5,8 @@ import time
 import numpy as np
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QPushButton
+from qtpy.QtWidgets import QApplication, QPushButton, QStackedWidget, QTabWidget
+from superqt import QCollapsible
 
 from napari_fcm.widgets.segment import segment_panel
 
@@ -22,13 +23,24 @@ def wait_until(condition, seconds=90):
 
 def click(panel, text):
     (button,) = (each for each in panel.native.findChildren(QPushButton) if each.text() == text)
-    assert button.isEnabled()
+    inner, parent = button, button.parent()
+    while parent is not None:  # Bring it into view first, as a user would have to.
+        if isinstance(parent, QCollapsible):
+            parent.expand(animate=False)
+        elif isinstance(parent, QStackedWidget) and isinstance(parent.parent(), QTabWidget):
+            parent.parent().setCurrentWidget(inner)
+        inner, parent = parent, parent.parent()
+    QApplication.processEvents()
+    assert button.isEnabled() and button.isVisible()
     QTest.mouseClick(button, LEFT)
 
 
 class Window:
     def __init__(self, viewer):
         self.viewer, self.panel = viewer, segment_panel(viewer)
+        # napari leaves a speck of a box behind its brush, and Mesa can crash drawing it on a canvas
+        # whose layers are all gone. Outside tests the welcome screen covers that canvas.
+        viewer.canvas.overlays._brush_circle.box = False
         self.canvas = viewer.window._qt_viewer.canvas
 
     @property

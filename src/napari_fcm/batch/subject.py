@@ -55,7 +55,7 @@ def _work(subject: Subject, plan: Plan, sha256: str) -> Work:
     work = Work(chosen_channels(scan, plan.layout), (plan.step,), layout=plan.layout)
     if plan.replay and (saved := plan.replay[0]).input and saved.input.sha256 == sha256:
         work = replace(restore(*plan.replay, scan), layout=plan.layout)
-        last = plan.step.model_copy(update={"only": saved.only})
+        last = plan.step.model_copy(update={"only": saved.only, "spacing": saved.spacing})
         work = replace(work, passes=(*saved.earlier_passes, last))
     if subject.extra_channels:
         work = replace(work, extra_channels=tuple(map(files.read, subject.extra_channels)))

@@ -16,6 +16,7 @@ from napari_fcm.core.types import Array, Job, Progress
 _PROBES = 8192
 _MEDIAN_OF_ABS_NORMAL = 0.6745
 _IMPULSE_JUMP = 0.15  # of the range
+_CLEAR_JUMP = 0.3  # what it takes to show that an image has impulses at all
 _FEWEST_IMPULSES = 0.003  # line ends and specks look like impulses too, but are rarer
 _NEGLIGIBLE = 0.003
 _HEAVY = 0.1
@@ -62,7 +63,7 @@ def measure(voxels: Voxels) -> Noise:
         beside = np.concatenate([beside, across], axis=1)
     # Lines and corners depart from the median too, but have two neighbours like themselves.
     alike = (np.abs(beside - around[:, middle, None]) < jump[:, None] / 2).sum(axis=1) - 1
-    impulses = float(((departure > jump) & (alike < 2)).any(axis=0).mean())
+    impulses = float(((departure > np.maximum(jump, _CLEAR_JUMP)) & (alike < 2)).any(axis=0).mean())
     if impulses >= _FEWEST_IMPULSES:
         # Most windows may hold an impulse, which spoils their second differences.
         return Noise(rough.astype(np.float64), impulses)

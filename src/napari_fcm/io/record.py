@@ -59,6 +59,7 @@ class Record(_Strict):
     settings: Settings
     slice_axes: tuple[NegativeInt, ...] = ()
     only: tuple[NonNegativeInt | None, ...] = ()
+    spacing: tuple[PositiveFloat, ...] | None = None
     earlier_passes: tuple[Pass, ...] = ()
     name: str = ""  # the input, as the user gave it
     input: FileRef | None = None
@@ -78,7 +79,9 @@ class Record(_Strict):
 
     @property
     def passes(self) -> tuple[Pass, ...]:
-        last = Pass(settings=self.settings, slice_axes=self.slice_axes, only=self.only)
+        last = Pass(
+            settings=self.settings, slice_axes=self.slice_axes, only=self.only, spacing=self.spacing
+        )
         return (*self.earlier_passes, last)
 
 

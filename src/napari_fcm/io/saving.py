@@ -78,6 +78,7 @@ def _record(work: Work, to: Destination, segmenter: Segmenter, sums: Sequence[Ar
         settings=last.settings,
         slice_axes=last.slice_axes,
         only=last.only,
+        spacing=last.spacing,
         earlier_passes=work.passes[:-1],
         name=to.stem if path is None else str(path),
         input=FileRef.of(path, to.folder) if path and known else None,

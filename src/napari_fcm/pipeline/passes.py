@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NegativeInt, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, NegativeInt, NonNegativeInt, PositiveFloat
 
+from napari_fcm.core.checks import as_spacing
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Job
@@ -21,6 +22,7 @@ class Pass(BaseModel):
     settings: Settings
     slice_axes: tuple[NegativeInt, ...] = ()  # from the last axis: fit each slice on its own
     only: tuple[NonNegativeInt | None, ...] = ()  # one slice: its index, and None along its axes
+    spacing: tuple[PositiveFloat, ...] | None = None  # of the fit, if the size was entered later
 
     def framed(self, inputs: Inputs) -> Inputs:
         beyond = any(at and at >= size for at, size in zip(self.only, inputs.shape, strict=False))
@@ -29,7 +31,10 @@ class Pass(BaseModel):
         sliced = {
             len(inputs.shape) + axis for axis in self.slice_axes if -axis <= len(inputs.shape)
         }
-        return replace(inputs, frame_axes=tuple(sorted({*inputs.frame_axes, *sliced})))
+        spacing = as_spacing(self.spacing or inputs.spacing, len(inputs.shape))
+        return replace(
+            inputs, spacing=spacing, frame_axes=tuple(sorted({*inputs.frame_axes, *sliced}))
+        )
 
 
 def key_of(only: Sequence[int | None]) -> tuple[slice, ...]:

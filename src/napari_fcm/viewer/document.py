@@ -154,6 +154,11 @@ class Document:
         if moves:
             self._show()
 
+    def _painted(self, event: Any) -> None:
+        if self.history is not None and event.source is self.layer and not self._syncing:
+            self.history.finish_edit(event.value)
+            self.sync()
+
     def sync(self, event: Any = None) -> None:
         """Catch up with undo, redo and painting."""
         layer = self.layer
@@ -234,7 +239,7 @@ class Document:
             self._apply(step, True)
             layer = self.outputs.add_labels(LABELS, self._expected.copy())
             self.history = History(layer)
-            layer.events.paint.connect(self.sync)
+            layer.events.paint.connect(self._painted)
             layer.events.data.connect(self.sync)
             layer.events.set_data.connect(self._follow_history)
             yield
@@ -253,6 +258,18 @@ class Document:
     def clear_fixes(self) -> None:
         self.sync()
         self.fix(np.flatnonzero(self.fixes), 0)
+
+    def follow_source(self) -> None:
+        """Follow the image layer after its scale, units or position have changed."""
+        self.outputs.follow_source()
+        if self.run is None or self.history is None:
+            return
+        now = replace(self.source, extras=()).work(self.run.work.passes)
+        sizes = [(each.source.grid.spacing, each.source.grid.unit) for each in (now, self.run.work)]
+        if sizes[0] != sizes[1]:
+            for run in {self.run, *(run for step in self.history.steps for run in step.runs)}:
+                run.resize(now)
+            self.changed.emit()
 
     def carried(self, settings: Settings) -> Settings:
         """A form's settings, with what the user has done to this result's classes."""

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 from napari.layers.labels._labels_utils import interpolate_coordinates
+from napari.layers.labels.labels import _MaskedPaintAtom
 
 from napari_fcm.core.types import Array
 
@@ -58,6 +59,14 @@ class History(Generic[Step]):
         return not self._done or all(
             self._done[-1][0] is not self._stack[-1][end] for end in (0, -1)
         )
+
+    def finish_edit(self, item: list[Any]) -> None:
+        """Outside a stroke napari announces an edit before it writes it. Writing twice is harmless."""
+        for atom in () if self._layer._block_history else item:
+            if isinstance(atom, _MaskedPaintAtom):
+                self._layer._replay_masked_atom(atom, undoing=False)
+            else:
+                self._layer.data[atom[0]] = atom[2]
 
     def claim(self, step: Step) -> None:
         self._done.append((self._stack[-1][0], step))

@@ -1,7 +1,8 @@
 """The reader, writers and sample data that napari.yaml registers."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -150,10 +151,21 @@ def _write(path: str, data: Any, meta: dict[str, Any], settings: Settings | None
     return [path]
 
 
+@contextmanager
+def _refusals_shown() -> Iterator[None]:
+    """napari takes a writer's ValueError to mean that there is no writer, and says nothing."""
+    try:
+        yield
+    except InputError as error:
+        raise OSError(str(error)) from None
+
+
+@_refusals_shown()
 def write_labels(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     return _write(path, data, meta, meta["metadata"].get(SETTINGS))
 
 
+@_refusals_shown()
 def write_image(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     return _write(path, data, meta, None)
 

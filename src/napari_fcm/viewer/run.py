@@ -39,6 +39,19 @@ class Run:
         last = last.model_copy(update={"settings": last.settings.replace(**styles)})
         self.work = replace(self.work, passes=(*earlier, last))
 
+    def resize(self, now: Work) -> None:
+        """Take a voxel size that was entered after the run. The labels stay those of the old one."""
+        work = self.work
+        fitted = {"spacing": work.source.grid.spacing}
+        self.work = replace(
+            work,
+            passes=tuple(
+                each if each.spacing else each.model_copy(update=fitted) for each in work.passes
+            ),
+            scan=replace(work.scan, grid=now.scan.grid),
+            layout=now.layout.model_copy(update={"channels": work.layout.channels}),
+        )
+
     @property
     def result(self) -> Result:
         if self._result is None:

@@ -35,7 +35,7 @@ class Project:
             getattr(source.layer.events, move).connect(self._follow)
 
     def _follow(self, event: Any) -> None:
-        self.document.outputs.follow_source()
+        self.document.follow_source()
 
     def hand_made(self) -> tuple[Array | None, ...]:
         """Copies of the mask, examples and fixes, where the user has painted any."""
