@@ -138,9 +138,8 @@ def test_the_user_says_which_axes_are_time_and_channel(window, flat):
     labels = window.segment()
     assert labels.data.shape == (1, 64, 2, 72)
     assert (labels.data[0, :, 1] == flat.truth[:, ::-1]).mean() > 0.999
-    assert {labels.get_value((channel, 9, 0, 9), world=True) for channel in (0, 1)} == {
-        flat.truth[9, 9]
-    }
+    for channel in (0, 1):
+        assert np.round(labels.world_to_data((channel, 9, 0, 9))).tolist() == [0, 9, 0, 9]
 
 
 def test_a_multiscale_layer_at_a_chosen_level(window, flat):

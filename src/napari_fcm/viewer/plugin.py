@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from napari_fcm.analysis import phantoms
 from napari_fcm.core.checks import as_whole_numbers
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
-from napari_fcm.io import files
-from napari_fcm.io.grid import SHOWN_DIRECTIONS, Grid
+from napari_fcm.io import files, samples
+from napari_fcm.io.grid import SHOWN_DIRECTIONS
 from napari_fcm.io.record import Layout
 from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.inputs import sliceable
@@ -171,18 +170,12 @@ def write_image(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
 
 
 def head_sample() -> list[LayerData]:
-    phantom = phantoms.head()
-    depth, height, width = phantom.spacing
-    affine = np.diag([-width, -height, -depth, 1])
-    grid = Grid.anatomical(phantom.image.shape, affine, "mm", suffix=".nii.gz")
-    scan = Scan(phantom.image[None], grid)
-    truth = layer_data(replace(scan, channels=phantom.truth[None]), "Head truth")[0]
-    image = layer_data(scan, "Head")[0]
+    scans = zip(samples.head_scans(), ("Head", "Head truth"), strict=True)
+    image, truth = (layer_data(scan, name)[0] for scan, name in scans)
     truth[1]["visible"] = False
     image[1]["metadata"][PRESET] = "brain-t1"
     return [truth, image]
 
 
 def patches_sample() -> list[LayerData]:
-    image = phantoms.patches(noise=0.2).image
-    return layer_data(Scan(image[None], Grid("YX", image.shape, (1.0, 1.0))), "Noisy patches")
+    return layer_data(samples.patches_scan(), "Noisy patches")

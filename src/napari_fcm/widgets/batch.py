@@ -61,7 +61,9 @@ class BatchPanel(Panel):
                 row(
                     self.run_button,
                     button(
-                        "List results", "List what is in the results folder.", guarded(self._list)
+                        "List results",
+                        "List what is in the results folder.",
+                        guarded(self._list_results),
                     ),
                 ),
                 self.status,
@@ -124,7 +126,7 @@ class BatchPanel(Panel):
 
         self.worker.start(job(), lambda found: self._show(*found))
 
-    def _list(self) -> None:
+    def _list_results(self) -> None:
         folder = self._folder
         self.worker.start(
             as_job(lambda: entries(folder), "Reading the results"),
