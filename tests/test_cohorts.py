@@ -231,7 +231,7 @@ def test_exit_codes(tmp_path, monkeypatch, arguments, code, words):
 def test_segment_imports_no_qt(tmp_path):
     script = (
         "import atexit, sys; from napari_fcm.cli import main\n"
-        "atexit.register(lambda: print([m for m in sys.modules if m.split('.')[0] in ('qtpy', 'napari', 'PyQt6')]))\n"
+        "atexit.register(lambda: print([*{'qtpy', 'napari', 'PyQt6'} & {*sys.modules}]))\n"
         "main()"
     )
     scan = write_nifti(tmp_path / "a.nii", blocks())

@@ -129,7 +129,8 @@ def test_fixes_survive_a_crash(window, tmp_path):
         "own = window.Window(napari.Viewer())\n"
         "own.open(pathlib.Path(sys.argv[1]))\n"
         "own.segment(method='fcm').paint((4, 5, 6), 4)\n"
-        "window.wait_until(lambda: any(pathlib.Path(os.environ['NAPARI_FCM_STATE']).glob('*.npz')))\n"
+        "state = pathlib.Path(os.environ['NAPARI_FCM_STATE'])\n"
+        "window.wait_until(lambda: any(state.glob('*.npz')))\n"
         "os._exit(9)"
     )
     assert (

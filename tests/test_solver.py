@@ -73,8 +73,9 @@ def test_any_number_of_threads_gives_the_same_bits():
     script = (
         "import hashlib, napari_fcm as fcm; from napari_fcm.analysis.phantoms import head\n"
         "p = head((64, 100, 84))\n"
-        "for options in ({'preset': 'brain-t1'}, {'method': 'flicm', 'max_iter': 4}, {'method': 'fcm'}):\n"
-        "    print(hashlib.sha256(fcm.segment(p.image, **options).memberships).hexdigest())"
+        "for options in ({'preset': 'brain-t1'}, {'method': 'flicm'}, {'method': 'fcm'}):\n"
+        "    u = fcm.segment(p.image, max_iter=30, **options).memberships\n"
+        "    print(hashlib.sha256(u).hexdigest())"
     )
     outputs = {
         subprocess.check_output(
@@ -87,7 +88,7 @@ def test_any_number_of_threads_gives_the_same_bits():
 
 
 def test_importing_loads_neither_qt_nor_napari():
-    script = "import sys, napari_fcm.cli; print([m for m in ('napari', 'qtpy', 'dask') if m in sys.modules])"
+    script = "import sys, napari_fcm.cli; print([*{'napari', 'qtpy', 'dask'} & {*sys.modules}])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 

@@ -56,7 +56,7 @@ class _Coarse:
             along = np.moveaxis(means, axis, 0)
             whole = len(along) // factor * factor
             total = sum(along[start:whole:factor] for start in range(factor))
-            means = np.moveaxis(total / np.float32(factor), 0, axis)
+            means = np.moveaxis(np.asarray(total) / np.float32(factor), 0, axis)
         steps = millimetres * factors
         margin = np.minimum(np.ceil(_MARGIN / steps), 16).astype(int)
         return cls(np.ascontiguousarray(means) - np.float32(floor), steps, factors, margin)
@@ -72,7 +72,7 @@ class _Coarse:
         for axis in range(bright.ndim):  # Between bright voxels along any line is inside.
             after = np.maximum.accumulate(bright, axis)
             head |= after & np.flip(np.maximum.accumulate(np.flip(bright, axis), axis), axis)
-        return self.depth(np.pad(head, 1))[(slice(1, -1),) * head.ndim]
+        return np.asarray(self.depth(np.pad(head, 1))[(slice(1, -1),) * head.ndim])
 
     @cached_property
     def brightness(self) -> float:

@@ -25,7 +25,7 @@ def _background(
     image: Array, mask: Array, basis: Basis, positions: Positions
 ) -> tuple[Array, float]:
     """A smooth surface under the image, by quantile regression, and the noise around it."""
-    flat = locate(mask, sample_ranks(np.count_nonzero(mask), _SAMPLE))
+    flat = locate(mask, sample_ranks(int(np.count_nonzero(mask)), _SAMPLE))
     indices = np.array(np.unravel_index(flat, mask.shape))
     design, values = basis.at(positions, indices), image[tuple(indices)]
     above = values - np.quantile(values, _BACKGROUND_QUANTILE)

@@ -39,7 +39,7 @@ def _difference(patch: Array, seeds: Array, grid: Neighbourhood) -> Array:
     sigma = _SMOOTHING / np.maximum(grid.steps, 1)
     impulse = np.pad(np.ones((1,) * len(sigma)), 3)
     response = ndimage.gaussian_filter(impulse, sigma)
-    noise_kept = np.linalg.norm(response) / max(np.linalg.norm(impulse - response), 1e-9)
+    noise_kept = np.linalg.norm(response) / (np.linalg.norm(impulse - response) + 1e-9)
     for channel in patch:
         smooth = ndimage.gaussian_filter(channel, sigma)
         rough = ndimage.uniform_filter(smooth, window)

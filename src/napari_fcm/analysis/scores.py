@@ -32,7 +32,8 @@ class Scores:
     mean_iou: float
 
     def summary(self) -> str:
-        return f"Accuracy {self.accuracy:.4f}, mean Dice {self.mean_dice:.4f}, mean IoU {self.mean_iou:.4f}"
+        means = f"mean Dice {self.mean_dice:.4f}, mean IoU {self.mean_iou:.4f}"
+        return f"Accuracy {self.accuracy:.4f}, {means}"
 
 
 def score(labels: ArrayLike, reference: ArrayLike) -> Scores:

@@ -82,7 +82,7 @@ def _flag_outliers(found: list[Entry]) -> None:
 
 def entries(folder: Path) -> list[Entry]:
     """The finished results in a folder, with what deserves a look."""
-    found = []
+    found: list[Entry] = []
     for path in sorted(folder.glob("*" + SETTINGS_SUFFIX)):
         with suppress(InputError):  # Other programs name files like this too.
             found += filter(None, [_entry(path)])
@@ -91,7 +91,7 @@ def entries(folder: Path) -> list[Entry]:
 
 
 def write_summary(folder: Path, failures: Mapping[str, str] | None = None) -> None:
-    """Write volumes.csv and report.html. Without `failures`, those of the last batch stay listed."""
+    """Write volumes.csv and report.html. Without `failures`, the last batch's stay listed."""
     from jinja2 import Environment
 
     if failures is None:

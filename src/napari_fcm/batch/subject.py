@@ -103,7 +103,7 @@ def subject_job(subject: Subject, to: Destination, plan: Plan) -> Job[Outcome]:
             if not path.exists():
                 raise InputError(f"Cannot open {path}: there is no such file or folder.")
         mask_hash, image_hash = (
-            subject.mask and files.digest(subject.mask),
+            files.digest(subject.mask) if subject.mask else None,
             files.digest(subject.image),
         )
         hashes = [mask_hash, image_hash, *map(files.digest, subject.extra_channels)]

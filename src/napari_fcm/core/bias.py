@@ -74,7 +74,7 @@ def _from_slopes(probes: Probes, basis: Basis, positions: Positions, zero: Array
 
     Under a strong field the classes overlap, and a fit that starts from them keeps their errors.
     """
-    terms = np.count_nonzero(basis.degrees <= _FIRST_DEGREE)
+    terms = int(np.count_nonzero(basis.degrees <= _FIRST_DEGREE))
     found = np.zeros((len(zero), len(basis.degrees)))
     near, far, design = [], [], []
     for turn, axis in enumerate(probes.axes):
@@ -133,7 +133,7 @@ class _Fitter:
         return found / max(combine(found[None], self._at_even[:terms]).mean(), _GAIN_LIMITS[0])
 
     def refine(self, corrected: PureSample, first_degree: int, settings: Settings) -> Job[Array]:
-        """Alternate the classes' levels and a robust fit of the gain, raising its degree by turns."""
+        """Alternate the classes' levels and a robust fit of the gain, of rising degree."""
         centres, anatomy = starts.automatic(corrected.even, settings), np.zeros(len(self._zero))
         for stage in range(first_degree, _DEGREE + 2):
             yield Progress("Fitting the bias field", stage, _DEGREE + 1)
@@ -162,7 +162,7 @@ class _Fitter:
 def fit(
     probes: Probes, mask: Array, positions: Positions, zero: Array, settings: Settings
 ) -> Job[BiasField]:
-    """Fit from a level start. If slopes show a strong field, fit from that too, and keep the better."""
+    """Fit from a level start, and from the slopes if they do better. Keep the sharper."""
     basis, sample = Basis.over(mask, positions, _DEGREE), PureSample.of(probes)
     fitter = _Fitter(sample, basis, positions, zero)
     found = [(yield from fitter.refine(sample, 1, settings))]

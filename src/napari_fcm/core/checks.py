@@ -37,7 +37,7 @@ def as_whole_numbers(data: Any, name: str) -> Array:
     """Round labels that were stored as floats. What is not finite is no label."""
     array = as_numbers(data, name)
     if array.dtype.kind == "f":
-        return np.rint(np.nan_to_num(array, posinf=0, neginf=0)).astype(np.int64)
+        return np.asarray(np.rint(np.nan_to_num(array, posinf=0, neginf=0)), np.int64)
     return array.view(np.uint8) if array.dtype == bool else array
 
 

@@ -102,7 +102,7 @@ def bounding_box(mask: Array) -> tuple[slice, ...]:
     for _ in range(mask.ndim):
         used = np.flatnonzero(mask.reshape(len(mask), -1).any(axis=1))
         box.append(slice(int(used[0]), int(used[-1]) + 1))
-        mask = mask.any(axis=0)
+        mask = np.asarray(mask.any(axis=0))
     return tuple(box)
 
 

@@ -55,4 +55,4 @@ class Probes:
 def resample(weights: Array, size: int) -> Array:
     """Indices, each as often as its weight asks: a weighted sample that needs no weights."""
     totals = np.cumsum(weights)
-    return np.searchsorted(totals, (np.arange(size) + 0.5) / size * totals[-1])
+    return np.asarray(np.searchsorted(totals, (np.arange(size) + 0.5) / size * totals[-1]))

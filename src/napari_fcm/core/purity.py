@@ -70,7 +70,7 @@ class PureSample:
         for below, k, above in zip(order, order[1:], order[2:], strict=False):
             # Between two classes, one without a peak would climb into its neighbour: it stays.
             borders = (centres[[below, above]] + centres[k]) / 2
-            profile = self._density(np.linspace(*borders, 7), float(gaps[k]))
+            profile = self._density(np.linspace(borders[0], borders[1], 7), float(gaps[k]))
             if max(profile[0], profile[-1]) >= profile.max():
                 moved[k] = centres[k]
         for end, inner in (order[:2], order[:-3:-1]):

@@ -18,7 +18,7 @@ from napari_fcm.core.methods import METHODS
 from napari_fcm.core.presets import PALETTE, PRESETS
 
 MAX_CLASSES = 255
-_NAMED = {"preset": PRESETS, "method": METHODS}
+_NAMED: dict[str, Mapping[str, Any]] = {"preset": PRESETS, "method": METHODS}
 # Settings that speak of particular classes, and lose their meaning when the count changes.
 _PER_CLASS = ("class_names", "class_colors", "start_quantiles", "balance", "merges")
 # Settings that act on a finished fit, so that changing them needs no new one.

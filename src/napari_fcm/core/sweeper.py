@@ -15,7 +15,7 @@ from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Out
 
 _NOTHING = np.empty(0, np.float32)
-_NO_ROWS = np.empty((0, 0), np.float32)
+_NO_ROWS: Array = np.empty((0, 0), np.float32)
 _ALONE = sweep.Neighbours(
     _NO_ROWS, 0, np.empty(0, np.intp), _NO_ROWS, _NOTHING, np.float32(1), np.float32(0)
 )
@@ -112,7 +112,7 @@ class Sweeper:
             return *found, sums
 
         changes, own, whole, sums = zip(*self._visit(costs, message, work), strict=True)
-        return max(changes), sum(own), sum(whole), sum(sums)
+        return max(changes), sum(own), sum(whole), np.sum(sums, axis=0)
 
     def _neighbours_pull(self, costs: sweep.Costs) -> Array:
         def work(tiles: Array, neighbours: sweep.Neighbours) -> Array:
@@ -149,6 +149,6 @@ class Sweeper:
 
     def take_memberships(self) -> Array:
         """Hand over the packed memberships, freeing the rest first to keep the peak low."""
-        u, self._u = self._u, _NOTHING
+        u, self._u = self._u, _NO_ROWS
         del self._neighbours, self._costs
         return u if self._lattice is None else self._lattice.pack(u)

@@ -18,7 +18,7 @@ _TOLERANCE = 0.04
 
 
 def _numbered(model: Model, painted: Array, typical: Array) -> Classes:
-    """Give each painted class the fitted class nearest to its examples; the rest keep their order."""
+    """Give each painted class the fitted one nearest its examples; the rest keep their order."""
     from scipy.optimize import linear_sum_assignment
 
     classes = model.classes

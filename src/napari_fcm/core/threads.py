@@ -19,7 +19,7 @@ Out = TypeVar("Out")
 @cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     # Keyed on the process, because a forked child inherits a pool without its threads.
-    return ThreadPoolExecutor(config.NUMBA_NUM_THREADS, thread_name_prefix="napari-fcm")  # type: ignore[attr-defined]
+    return ThreadPoolExecutor(config.NUMBA_NUM_THREADS, thread_name_prefix="napari-fcm")
 
 
 def parallel_map(work: Callable[[Item], Out], items: Sequence[Item]) -> list[Out]:

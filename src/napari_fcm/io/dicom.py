@@ -10,6 +10,7 @@ import highdicom as hd
 import numpy as np
 import pydicom
 from pydicom.misc import is_dicom
+from pydicom.pixels.processing import apply_modality_lut
 from pydicom.sr.codedict import codes
 
 from napari_fcm.core.errors import InputError
@@ -86,7 +87,7 @@ def read(path: Path) -> Scan:
     if hd.spatial.get_image_coordinate_system(first) != hd.CoordinateSystemNames.PATIENT:
         if len(datasets) > 1 or int(first.get("NumberOfFrames") or 1) > 1:
             raise InputError(f"its slices have no positions. {_CONVERT}")
-        plane = pydicom.pixels.apply_modality_lut(first.pixel_array, first)
+        plane = apply_modality_lut(first.pixel_array, first)
         steps = tuple(map(float, first.get("PixelSpacing") or ()))
         grid = Grid(
             "YX", plane.shape[:2], steps or (1, 1), "mm" if steps else None, suffix=".nii.gz"

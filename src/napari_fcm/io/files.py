@@ -73,7 +73,7 @@ def read(path: str | os.PathLike[str]) -> Scan:
     except Exception as error:  # Each library has its own exceptions for a damaged file.
         raise InputError(
             f"Cannot open {path}: it is truncated or damaged ({type(error).__name__}: "
-            f"{str(error):.200}). Copy or export it again."
+            f"{error!s:.200}). Copy or export it again."
         ) from error
     return replace(scan, path=path.absolute())
 

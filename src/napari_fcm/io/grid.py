@@ -93,7 +93,7 @@ class Grid:
 
     @property
     def voxel_size(self) -> list[float]:
-        """The steps of space. In a sheared grid one is shortened, so their product is the volume."""
+        """The steps of space. With shear one is shortened, so their product is the volume."""
         steps = [step for axis, step in enumerate(self.spacing) if axis not in self.time_axes]
         if self.affine is not None:
             steps[0] *= abs(float(np.linalg.det(self.affine[:3, :3]))) / math.prod(steps)
@@ -111,10 +111,11 @@ class Grid:
         """The grid with an affine, for formats that need one; its shown order is not the same."""
         if self.affine is not None:
             return self
-        size, start = ({**dict.fromkeys("ZYX", default), **dict(zip(self.axes, values, strict=False))}
-                       for default, values in ((1.0, self.stored_spacing), (0.0, self.origin or ())))  # fmt: skip
-        lps = np.diag([size["X"], size["Y"], size["Z"], 1])
-        lps[:3, 3] = start["X"], start["Y"], start["Z"]
+        lps = np.eye(4)
+        for axis, letter in enumerate(self.axes):
+            if (row := "XYZ".find(letter)) >= 0:
+                lps[row, row] = self.stored_spacing[axis]
+                lps[row, 3] = self.origin[axis] if self.origin else 0
         lengths = {"Z": 1, **dict(zip(self.axes, self.stored_shape, strict=True))}
         shape = tuple(lengths[letter] for letter in "TZYX" if letter in lengths)
         return replace(Grid.anatomical(shape, RAS_TO_LPS @ lps, "mm"), unit=self.unit)
@@ -126,9 +127,8 @@ class Grid:
             np.meshgrid(*([0, size - 1] for size in self.stored_shape[-3:]), indexing="ij")
         )
         ends = self.show(ends[:, None] if len(self.axes) == 4 else ends).reshape(3, -1)
-        return (
-            np.asarray(self.affine[:3] @ [*ends[::-1], np.ones(8)]) * MILLIMETRES[self.unit or "mm"]
-        )
+        world = self.affine[:3] @ np.vstack([ends[::-1], np.ones(8)])
+        return np.asarray(world * MILLIMETRES[self.unit or "mm"])
 
     def adopt(self, other: "Grid", shown: Any, name: str) -> Any:
         """An array of another grid in this grid's shown order, if the two are the same grid."""

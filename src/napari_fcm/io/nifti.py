@@ -84,7 +84,7 @@ def write(path: Path, stored: Any, grid: Grid, classes: Settings | None) -> None
         array = array.reshape(grid.header.get_data_shape())
     header = _header(grid)
     steps = header["pixdim"].copy()
-    kind = nib.Nifti2Image if isinstance(header, nib.Nifti2Header) else nib.Nifti1Image
+    kind: Any = nib.Nifti2Image if isinstance(header, nib.Nifti2Header) else nib.Nifti1Image
     image: Any = kind(array, None, header, dtype=array.dtype)
     image.header["pixdim"][: len(grid.axes) + 1] = steps[: len(grid.axes) + 1]
     # ISA-L deflates several times faster than zlib, and memberships are large.

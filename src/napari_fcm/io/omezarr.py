@@ -7,6 +7,7 @@ import dask.array as da
 import ngff_zarr
 import numpy as np
 import zarr
+from zarr.codecs import BloscCodec
 
 from napari_fcm.analysis.volumes import MILLIMETRES
 from napari_fcm.core.errors import InputError
@@ -30,7 +31,7 @@ def read(path: Path) -> Scan:
         shape = tuple(size for size, letter in zip(node.shape, axes, strict=True) if letter != "C")
         grid = Grid(axes.replace("C", ""), shape, (1.0,) * len(shape), suffix=suffix)
         return from_stored(da.from_zarr(node), axes, grid)
-    images: Any = ngff_zarr.from_ome_zarr(path, kind="multiscales").images  # type: ignore[union-attr]
+    images: Any = ngff_zarr.from_ome_zarr(path, kind="multiscales").images
     image, axes = images[0], "".join(images[0].dims).upper()
     if set(axes) - set("TCZYX"):
         raise InputError(f"its axes, {list(image.dims)}, are not among t, c, z, y and x.")
@@ -60,23 +61,20 @@ def chunks_for(grid: Grid) -> tuple[int, ...]:
 
 def create(path: Path, grid: Grid, dtype: Any, stack: int | None = None) -> None:
     """An empty image of one level. A `stack` of memberships lies along the channel axis."""
-    dims, shape, chunks = list(grid.axes.lower()), list(grid.stored_shape), list(chunks_for(grid))
-    space = [dim for dim in dims if dim != "t"]
+    dims: Any = list(grid.axes.lower())
+    shape, chunks = list(grid.stored_shape), list(chunks_for(grid))
     scale = dict(zip(dims, grid.stored_spacing, strict=True))
     translation = dict(zip(dims, grid.origin or (0.0,) * len(dims), strict=True))
+    units: Any = grid.unit and {dim: long_name(grid.unit) for dim in dims if dim != "t"}
     if stack is not None:
-        for values, value in ((dims, "c"), (shape, stack), (chunks, 1)):
-            values.insert(len(grid.time_axes), value)  # type: ignore[attr-defined]
-    units: Any = dict.fromkeys(space, long_name(grid.unit)) if grid.unit else None
-    image = ngff_zarr.to_ngff_image(
-        da.zeros(shape, dtype=dtype, chunks=tuple(chunks)),
-        dims,
-        scale,
-        translation,
-        axes_units=units,  # type: ignore[arg-type]
-    )
+        after_time = len(grid.time_axes)
+        dims.insert(after_time, "c")
+        shape.insert(after_time, stack)
+        chunks.insert(after_time, 1)
+    blank = da.zeros(shape, dtype=dtype, chunks=tuple(chunks))
+    image = ngff_zarr.to_ngff_image(blank, dims, scale, translation, axes_units=units)
     levels = ngff_zarr.to_multiscales(image, scale_factors=[], chunks=tuple(chunks), cache=False)
-    fast = zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle")
+    fast = BloscCodec(cname="lz4", shuffle="shuffle")
     ngff_zarr.to_ome_zarr(path, levels, metadata_only=True, compressors=[fast])
 
 

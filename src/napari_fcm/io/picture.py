@@ -9,9 +9,8 @@ from napari_fcm.io.scan import Scan, from_stored
 
 
 def read(path: Path) -> Scan:
-    with iio.imopen(path, "r", plugin="pillow") as file:
-        cmyk = file.metadata(index=0)["mode"] == "CMYK"
-        array = file.read(index=0, mode="RGB" if cmyk else None)
+    cmyk = iio.immeta(path, plugin="pillow")["mode"] == "CMYK"
+    array = iio.imread(path, plugin="pillow", index=0, mode="RGB" if cmyk else None)
     if array.ndim == 3 and array.shape[2] == 2:  # grey and alpha
         array = array[..., [0, 0, 0, 1]]
     grid = Grid("YX", array.shape[:2], (1.0, 1.0))

@@ -137,12 +137,10 @@ def saving(
             used = sorted({row["label"] for row in record.volumes})
             colours.write_text(itksnap_colours(work.settings, used), encoding="utf-8")
             inputs = work.source.inputs()
-            frame = (
-                inputs.view(each, next(inputs.frames())) for each in (inputs.channels[0], labels)
-            )
-            iio.imwrite(
-                picture, three_planes(*frame, inputs.frame_spacing, work.settings), plugin="pillow"
-            )  # type: ignore[call-arg]
+            first = next(inputs.frames())
+            image, marked = (inputs.view(each, first) for each in (inputs.channels[0], labels))
+            planes = three_planes(image, marked, inputs.frame_spacing, work.settings)
+            iio.imwrite(picture, planes, plugin="pillow")
             return record
 
         yield Saving(labels_path, memberships_path, describe)

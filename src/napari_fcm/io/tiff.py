@@ -53,7 +53,7 @@ def read(path: Path) -> Scan:
         if page.compression == tifffile.COMPRESSION.NONE and not series.is_multifile:
             count = max(series.size, declared)
             check_claim([count // 8], page.bitspersample, path, compressed=False)
-        file.filehandle.seek(file.pages.next_page_offset)
+        file.filehandle.seek(file.pages.next_page_offset or 0)
         if any(file.filehandle.read(file.tiff.offsetsize)):  # The last page points to a lost one.
             raise InputError(_TRUNCATED)
         require_room(series.nbytes)

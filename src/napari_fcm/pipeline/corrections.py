@@ -29,7 +29,7 @@ def dense(labelled: Labelled, settings: Settings) -> tuple[Array, Array]:
     return unpack(labels[None], labelled.mask)[0], unpack(u, labelled.mask)
 
 
-def _lead(memberships: Array, labels: Array, where: tuple[Array, ...]) -> None:
+def _lead(memberships: Array, labels: Array, where: tuple[Any, ...]) -> None:
     """Swap memberships at some voxels, so that the voxel's label has the largest."""
     given, best = labels[where].astype(np.intp) - 1, memberships[:, *where].argmax(axis=0)
     largest = memberships[best, *where]

@@ -85,7 +85,8 @@ class Segmenter:
             return Labelled(self, np.empty((self.settings.n_classes, 0), np.float32), raw.mask)
         if len(raw.values) != len(self.source_sample):
             raise InputError(
-                f"The fit has {len(self.source_sample)} channel(s), and the image {len(raw.values)}."
+                f"The fit has {len(self.source_sample)} channel(s), and the image "
+                f"{len(raw.values)}."
             )
         preparation = replace(self.preparation, contrasts=()) if another_image else self.preparation
         raw = preparation.run(raw, volume.positions)[1]
@@ -108,7 +109,7 @@ class Fitted:
     fit: fitting.Fit
 
     def taught(self, examples: Array | None) -> Segmenter:
-        """Learn from 3D `examples`. Labels above the class count are hand-drawn, and teach nothing."""
+        """Learn from 3D `examples`. Labels above the class count are hand-drawn: no teaching."""
         if examples is None:
             return self.segmenter
         marks = pack([examples], self.fit.where.mask)[0]

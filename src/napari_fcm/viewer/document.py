@@ -206,7 +206,7 @@ class Document:
         return self.changed.emit()
 
     def _followed_fixes(self, run: Run) -> tuple[Array, Array]:
-        """The fixes that change their label under another class count. Drawn classes keep their looks."""
+        """The fixes' labels under another class count. Drawn classes keep their looks."""
         assert self.run is not None
         old, where = self.run.settings, np.flatnonzero(self.fixes > 0)
         values = self.fixes.reshape(-1)[where]

@@ -61,7 +61,7 @@ class History(Generic[Step]):
         )
 
     def finish_edit(self, item: list[Any]) -> None:
-        """Outside a stroke napari announces an edit before it writes it. Writing twice is harmless."""
+        """Outside a stroke napari announces an edit before writing it. Twice is harmless."""
         for atom in () if self._layer._block_history else item:
             if isinstance(atom, _MaskedPaintAtom):
                 self._layer._replay_masked_atom(atom, undoing=False)

@@ -64,7 +64,7 @@ class LargeRun:
         )
 
     def job(self, saved: Any | None = None) -> Job["LargeRun"]:
-        """Segment, keeping what was painted on earlier runs, or taking `saved` labels as painted."""
+        """Segment, keeping what was painted before. `saved` labels count as painted."""
         from napari_fcm.io.omezarr import open_for_writing
 
         work, grid = self.work, self.work.source.grid

@@ -113,7 +113,8 @@ class Outputs:
         # The next label has its colour too, so that a new class shows while it is being painted.
         coloured = [label for label in {*labels, max(labels) + 1} if label <= MAX_CLASSES]
         colours: dict[int | None, Any] = {label: settings.color_of(label) for label in coloured}
-        colours |= {**dict.fromkeys([0, *hidden], "transparent"), None: "white"}
+        colours.update(dict.fromkeys([0, *hidden], "transparent"))
+        colours[None] = "white"
         layer.colormap = DirectLabelColormap(color_dict=colours)
         layer.features = {
             "index": np.array(labels),

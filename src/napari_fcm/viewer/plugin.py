@@ -37,7 +37,7 @@ def _contrast(channel: Any) -> tuple[float, float] | None:
 
 
 def layer_data(scan: Scan, name: str, *, as_image: bool = False) -> list[LayerData]:
-    """A layer for each channel. Only a positive scale is set: an oblique affine breaks the brush."""
+    """A layer for each channel, with a scale only: an oblique affine breaks the brush."""
     grid, count = scan.grid, 1 if scan.rgb else len(scan.channels)
     letters = grid.axes if grid.affine is None else grid.axes[:-3] + SHOWN_DIRECTIONS
     layers: list[LayerData] = []

@@ -40,7 +40,7 @@ class Run:
         self.work = replace(self.work, passes=(*earlier, last))
 
     def resize(self, now: Work) -> None:
-        """Take a voxel size that was entered after the run. The labels stay those of the old one."""
+        """Take a voxel size that was entered after the run. The labels stay as they are."""
         work = self.work
         fitted = {"spacing": work.source.grid.spacing}
         self.work = replace(

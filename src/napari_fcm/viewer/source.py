@@ -145,7 +145,7 @@ class Source:
 
     def _channels(self, layer: Any) -> Any:
         array = self._array(layer)
-        axes = [self.channel_axis] * (self.channel_axis is not None) + [-1] * layer.rgb
+        axes = ([] if self.channel_axis is None else [self.channel_axis]) + [-1] * layer.rgb
         return np.moveaxis(array, axes, range(len(axes))).reshape(-1, *self.grid.shape)
 
     def first_channel(self) -> Any:

@@ -1,7 +1,7 @@
 """A viewer's documents. They outlive any panel, so closing one loses no fix."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
@@ -14,6 +14,7 @@ from napari_fcm.viewer import tools
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.large import LargeRun
 from napari_fcm.viewer.outputs import MASK
+from napari_fcm.viewer.preview import same_marks
 from napari_fcm.viewer.recovery import Recovery
 from napari_fcm.viewer.source import Source
 
@@ -48,9 +49,7 @@ class Project:
         )
 
     def _differs(self, marks: tuple[Array | None, ...]) -> bool:
-        return not all(
-            np.array_equal(now, saved) for now, saved in zip(marks, self._saved, strict=True)
-        )  # type: ignore[arg-type]
+        return not all(map(same_marks, marks, self._saved))
 
     @property
     def unsaved(self) -> bool:
@@ -93,7 +92,7 @@ class Project:
 
 
 class Workspace:
-    _all: "WeakKeyDictionary[Any, Workspace]" = WeakKeyDictionary()
+    _all: ClassVar["WeakKeyDictionary[Any, Workspace]"] = WeakKeyDictionary()
 
     def __init__(self, viewer: Any) -> None:
         self._viewer = proxy(viewer)

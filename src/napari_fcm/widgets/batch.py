@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import napari
+from magicgui.types import FileDialogMode
 from magicgui.widgets import FileEdit, LineEdit
 from qtpy.QtWidgets import QFileDialog, QListWidget
 
@@ -36,7 +37,11 @@ class BatchPanel(Panel):
             label="Masks", tooltip="Optional: one mask file, or a pattern that gives each image's."
         )
         self.mask.native.setPlaceholderText("{folder}/{name}_mask.nii.gz")
-        self.out = FileEdit(mode="d", label="Results", tooltip="The folder for the results.")
+        self.out = FileEdit(
+            mode=FileDialogMode.EXISTING_DIRECTORY,
+            label="Results",
+            tooltip="The folder for the results.",
+        )
         self.out.choose_btn.text = "…"
         self.scheduler = LineEdit(label="Cluster", tooltip="Optional: a Dask scheduler's address.")
         self.scheduler.native.setPlaceholderText("this computer")

@@ -63,7 +63,7 @@ class Brushes:
 
     def _follow_layers(self) -> None:
         document = self._controller.shown
-        layers = (
+        layers: list[Any] = (
             []
             if document is None
             else [document.layer, *filter(None, [document.outputs.get(EXAMPLES)])]
@@ -116,7 +116,7 @@ class Brushes:
             return
         document = self._controller.document
         document.current  # noqa: B018 - refuses if there is no result
-        layer: Any = tools.examples_layer(document) if name == EXAMPLE else document.layer
+        layer = tools.examples_layer(document) if name == EXAMPLE else document.layer
         self._controller.viewer.layers.selection.active = layer
         layer.visible, layer.mode = True, "pan_zoom" if name == SMART else "paint"
         if name != EXAMPLE:

@@ -23,6 +23,12 @@ def _swatch(colour: str) -> QIcon:
     return QIcon(patch)
 
 
+class _Slider(QSlider):
+    def wheelEvent(self, event: Any) -> None:
+        """Scrolling the panel must not change the result."""
+        event.ignore()
+
+
 class ClassList:
     picked = Signal(int)
 
@@ -49,11 +55,13 @@ class ClassList:
         for place in (_NAME, _BALANCE):
             header.setSectionResizeMode(place, QHeaderView.ResizeMode.Stretch)
         guarded = controller.status.guarded
-        table.cellClicked.connect(
-            lambda row, place: place == _SHOWN or self.picked.emit(self.labels[row])
-        )
+        table.cellClicked.connect(self._clicked)
         table.cellDoubleClicked.connect(guarded(self._choose_colour))
         table.itemChanged.connect(guarded(self._edited))
+
+    def _clicked(self, row: int, place: int) -> None:
+        if place != _SHOWN:
+            self.picked.emit(self.labels[row])
 
     def select(self, label: int) -> None:
         self.native.selectRow(
@@ -105,10 +113,9 @@ class ClassList:
         table.blockSignals(False)
 
     def _slider(self, label: int) -> QSlider:
-        slider = self.sliders[label] = QSlider(Qt.Orientation.Horizontal)
+        slider = self.sliders[label] = _Slider(Qt.Orientation.Horizontal)
         slider.setRange(-_NOTCHES, _NOTCHES)
         slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        slider.wheelEvent = lambda event: event.ignore()  # type: ignore[method-assign, assignment]
 
         def slid(notch: int) -> None:
             settings = self._controller.document.current.settings

@@ -171,9 +171,9 @@ class Filing:
             else:
                 if dicom_seg:
                     save_dicom_seg(work, snapshot[1].labels, to)
-                save(
-                    *snapshot, to, **about, **({"hand_made": True} if marks[0] is not None else {})
-                )
+                if marks[0] is not None:
+                    about["hand_made"] = True
+                save(work, snapshot[1], to, **about)
             to.accept_labels()
             write_summary(to.folder)
             return to

@@ -260,7 +260,8 @@ class InspectTab:
         def find(work: Work, result: Result) -> tuple[Any, Any]:
             if result.bias_field is None:
                 raise InputError(
-                    "This run has no bias field. Tick Correct bias field under Options > Method, and segment the volume."
+                    "This run has no bias field. Tick Correct bias field under Options > "
+                    "Method, and segment the volume."
                 )
             field = result.bias_field.reshape(-1, *result.labels.shape)[0]
             return field, np.asarray(result.inputs.channels[0] / field, np.float32)

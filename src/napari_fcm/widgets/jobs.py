@@ -41,7 +41,7 @@ class Worker(QObject):
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="napari-fcm-panel")
         self._cancelled: threading.Event | None = None
         self._closed = False
-        self._delivered.connect(self._receive, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
+        self._delivered.connect(self._receive, Qt.ConnectionType.QueuedConnection)
 
     @property
     def busy(self) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, FileEdit
 from qtpy.QtWidgets import QApplication
 
@@ -26,7 +27,9 @@ class SaveTab:
     def __init__(self, controller: Controller, filing: Filing) -> None:
         self._controller, self._filing, guarded = controller, filing, controller.status.guarded
         self._suggested: Path | None = None
-        self.folder = FileEdit(mode="d", label="Folder", tooltip="Where the results go.")
+        self.folder = FileEdit(
+            mode=FileDialogMode.EXISTING_DIRECTORY, label="Folder", tooltip="Where the results go."
+        )
         self.folder.choose_btn.text = "…"
         self.dicom_seg = CheckBox(
             text="Also write DICOM-SEG", tooltip="It names the patient, as DICOM requires."
@@ -94,7 +97,7 @@ class SaveTab:
 
     def _copy_python(self) -> None:
         saved = self._controller.project.saved_as
-        self._copy(python_for(self._work(), saved and saved.marks_path))
+        self._copy(python_for(self._work(), saved.marks_path if saved else None))
 
 
 class RecoveryOffer:

@@ -81,12 +81,15 @@ class SegmentPanel(Panel):
             self.status.guarded,
         )
         menu = QMenu(made.native)
-        menu.addAction("Image file or saved work…", guarded(
-            lambda: self._open(QFileDialog.getOpenFileName(self.native, "Open an image, or a settings file")[0])
-        ))  # fmt: skip
-        menu.addAction("DICOM or Zarr folder…", guarded(
-            lambda: self._open(QFileDialog.getExistingDirectory(self.native, "Open a folder"))
-        ))  # fmt: skip
+
+        def file() -> None:
+            self._open(QFileDialog.getOpenFileName(self.native, "Open an image or saved work")[0])
+
+        def folder() -> None:
+            self._open(QFileDialog.getExistingDirectory(self.native, "Open a folder"))
+
+        menu.addAction("Image file or saved work…", guarded(file))
+        menu.addAction("DICOM or Zarr folder…", guarded(folder))
         made.native.setMenu(menu)
         return made
 

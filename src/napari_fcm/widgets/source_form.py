@@ -74,7 +74,7 @@ class SourceForm:
         self._adopt_image()
 
     def _inserted(self, event: Any) -> None:
-        """A newly opened image is what the user means to segment, unless it joins the chosen one."""
+        """A new image is what the user means to segment, unless it joins the chosen one."""
         layer, chosen = event.value, self.image.layer
         if (
             is_image(layer)
@@ -93,12 +93,9 @@ class SourceForm:
         image, items = self.image.layer, map(self.extras.item, range(self.extras.count()))
         known = {item.data(_ID): item.checkState() for item in items if item}
         self.extras.clear()
-        for layer in self._viewer.layers if image else ():
-            if (
-                is_image(layer)
-                and layer is not image
-                and layer.data.shape[: layer.ndim] == image.data.shape[: image.ndim]
-            ):
+        shape = None if image is None else image.data.shape[: image.ndim]
+        for layer in self._viewer.layers:
+            if is_image(layer) and layer is not image and layer.data.shape[: layer.ndim] == shape:
                 item = QListWidgetItem(layer.name)
                 item.setData(_ID, str(layer.unique_id))
                 usual = (

@@ -53,8 +53,8 @@ class ViewControls:
 
     def _show(self) -> None:
         layer = self._controller.sources.image.layer
-        for each in self._rows:
-            each.native.setVisible(layer is not None and layer.ndim > 2)
+        for buttons in self._rows:
+            buttons.native.setVisible(layer is not None and layer.ndim > 2)
         anatomical = layer is not None and navigation.is_anatomical(layer)
         for each, name, plain in zip(
             self.plane_buttons, navigation.PLANES, ("YX", "ZX", "ZY"), strict=True

@@ -225,7 +225,7 @@ def stencil(source: Array, start: int, offsets: Array, weights: Array, out: Arra
 
 @helper
 def _cube(source: Array, start: int, o: Array, weights: Array, level: Array, side: Array) -> None:
-    """Sum nine rows twice over: as they count at dx = 0, and at dx = 1. Mirrored rows weigh alike."""
+    """Sum nine rows as they count at dx = 0, and at dx = 1. Mirrored rows weigh alike."""
     n = level.size
     a, b, c = (
         span(source, start + o[0], n),

@@ -33,6 +33,7 @@ from napari_fcm.core.types import Array
 # What a voxel tells its neighbours about each class.
 COST, DOUBTED_COST, RIVAL_WEIGHT, OWN_MEMBERSHIP, MEMBERSHIP, WEIGHT = range(6)
 EVERY_VOXEL = -1
+_FIRST_TERM: Any = np.intp(0)  # A literal 0 would have its callees compiled a second time.
 
 
 class Costs(NamedTuple):
@@ -279,7 +280,7 @@ def send(
                 raise_to(span(values, (k, 0), n), costs.m)
                 add_scaled(values[k], ONE, total)
         else:
-            _distances(costs, np.intp(0), start, n, distances, rows)
+            _distances(costs, _FIRST_TERM, start, n, distances, rows)
         if message == OWN_MEMBERSHIP:
             _shares(distances, costs.exponent, values, total)
             _normaliser(values, active, total)
@@ -312,7 +313,7 @@ def add_neighbours_pull(
         active, weight = span(rows, (2, 0), n), span(rows, (3, 0), n)
         _read_inside(span(costs.inside, start, n), active)
         if costs.sharpness > 0:
-            _distances(costs, np.intp(0), start, n, blocks[0], rows)
+            _distances(costs, _FIRST_TERM, start, n, blocks[0], rows)
         for k in range(len(sums)):
             _hear(neighbours, k, start, weight, rows)
             multiply(active, weight)
