@@ -124,3 +124,25 @@ def test_a_brain_preset_tells_stripped_scans_from_whole_heads(head):
     for image in (head.image, zeroed_air):
         labels = fcm.segment(image, preset="brain-t1", spacing=head.spacing).labels
         assert not labels[(head.truth == 0) & (image > 600)].any()
+
+
+def test_z_scored_and_single_slices_of_a_stripped_scan_keep_the_whole_brain(head):
+    brain = head.truth > 0
+    scores = (head.image - head.image[brain].mean()) / head.image[brain].std() * brain
+    raw, scored = (
+        fcm.segment(each, preset="brain-t1", spacing=head.spacing)
+        for each in (head.image * brain, scores)
+    )
+    assert np.array_equal(scored.labels > 0, brain)
+    assert error(scored, head.truth) < error(raw, head.truth) + 0.01
+    for index in range(14, 52, 4):
+        assert np.array_equal(
+            fcm.segment((head.image * brain)[index], preset="brain-t1").labels > 0, brain[index]
+        )
+
+
+def test_fluorescence_ignores_a_blank_border():
+    truth = np.hypot(*(np.indices((200, 200)) % 50 - 25)) < 10
+    image = np.random.default_rng(0).poisson(200 + 80 * truth)
+    labels = fcm.segment(np.pad(image, 12), preset="fluorescence").labels
+    assert dice(labels == 2, np.pad(truth, 12)) > 0.9

@@ -121,3 +121,13 @@ def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, small_blocks):
     assert (done.code, killed) == (0, [victim])
     assert np.array_equal(fcm.read(out / "a_labels.ome.zarr").channels[0], values // 100)
     assert sum(int(row["voxels"]) for row in table(out)) == values.size + 3 * block_values().size
+
+
+def test_a_small_mask_in_a_large_volume_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "FIT_VOXELS", 1 << 16)
+    values, mask = block_values((160,) * 3), np.zeros((160,) * 3, bool)
+    mask[70:90, 70:90, 70:90] = True
+    fcm.segment_blocks(
+        da.from_array(values), tmp_path / "l.zarr", mask=da.from_array(mask), method="fcm"
+    )
+    assert np.array_equal(fcm.read(tmp_path / "l.zarr").channels[0], mask * values // 100)

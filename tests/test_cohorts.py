@@ -151,6 +151,7 @@ def test_killing_a_batch_leaves_only_whole_files(tmp_path):
     assert all(labels_in(path).shape[:3] == image.shape for path in out.glob("*.nii.gz"))
     done = run("segment", *paths, "--out", out)
     assert (done.code, done.text.count("up to date"), len(table(out))) == (0, len(finished), 30)
+    assert not any(out.glob(".napari*"))
 
 
 @pytest.mark.parametrize("renames", range(1, 6))
@@ -238,3 +239,38 @@ def test_segment_imports_no_qt(tmp_path):
     assert subprocess.check_output(
         [sys.executable, "-c", script, "segment", scan, "--out", tmp_path], text=True
     ).endswith("[]\n")
+
+
+def test_an_entered_voxel_size_never_overrules_a_files_own(tmp_path):
+    scan = write_nifti(tmp_path / "a.nii", blocks(), np.diag([1, 1.2, 3, 1]))
+    run("segment", scan, "--out", tmp_path, "--voxel-size", "9,9,9")
+    assert sum(float(row["volume_ml"]) for row in table(tmp_path)) == pytest.approx(
+        blocks().size * 0.0036
+    )
+
+
+def test_corrections_count_after_the_inputs_have_moved(tmp_path):
+    out = tmp_path / "out"
+    run("segment", write_nifti(tmp_path / "old" / "a.nii", blocks()), "--out", out)
+    write_nifti(out / "a_labels.nii", np.full((9, 11, 13), 2, np.uint8))
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert "kept" in run("segment", tmp_path / "new" / "a.nii", "--out", out).text
+    assert [int(row["voxels"]) for row in table(out)] == [0, blocks().size, 0]
+    assert json.loads((out / "a_settings.json").read_text())["input"]["path"] == "../new/a.nii"
+
+
+def test_no_file_of_an_earlier_run_passes_for_a_new_ones(tmp_path):
+    scan = write_nifti(tmp_path / "a.nii", blocks())
+    run("segment", scan, "--out", tmp_path)
+    run("segment", scan, "--out", tmp_path, "--classes", 2, "--no-memberships")
+    assert not (tmp_path / "a_memberships.nii").exists()
+    run("segment", *tmp_path.glob("*.nii"), "--out", tmp_path, "--classes", 2)
+    assert labels_in(tmp_path / "a_memberships.nii").shape[-1] == len(table(tmp_path)) == 2
+
+
+def test_a_table_that_the_user_changed_is_kept(tmp_path):
+    scan = write_nifti(tmp_path / "a.nii", blocks())
+    (tmp_path / "volumes.csv").write_text("mine")
+    for _ in range(2):
+        run("segment", scan, "--out", tmp_path)
+    assert [path.read_text() for path in tmp_path.glob("*yours*")] == ["mine"]

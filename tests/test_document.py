@@ -20,8 +20,8 @@ PHANTOM = phantoms.patches((3, 16, 18), noise=0.15)
 VOXELS = st.tuples(*(st.integers(0, size - 1) for size in PHANTOM.image.shape))
 
 
-def commit(document, work, merged=None):
-    list(document.commit(Run(work, finish(work.automatic())), merged))
+def commit(document, work):
+    list(document.commit(Run(work, finish(work.automatic()))))
 
 
 def run(document, **options):
@@ -89,8 +89,8 @@ class Editing(RuleBasedStateMachine):
     @rule(pair=st.permutations([1, 2, 3]))
     def merge(self, pair):
         self.document.sync()
-        commit(self.document, tools.merge(self.document, *pair[:2]), pair[:2])
-        self.did(np.where(self.past[-1][1] == pair[0], pair[1], self.past[-1][1]))
+        commit(self.document, tools.revised(self.document.run.work, merges=[pair[:2]]))
+        self.did()
 
     @rule()
     def clear_fixes(self):
@@ -161,3 +161,11 @@ def test_undoing_runs_brings_their_memberships_back(undone):
     for _ in range(undone):
         document.layer.undo()
     assert np.array_equal(document.outputs.membership(1).data, seen[-undone])
+
+
+def test_fixes_return_to_their_class_after_a_detour_through_fewer():
+    document = opened()
+    document.fix(np.array([0, 1, 2]), np.array([1, 2, 3]))
+    for count in (2, 5, 3):
+        run(document, method="fcm", n_classes=count)
+    assert document.fixes[0, 0, :3].tolist() == [1, 2, 3]

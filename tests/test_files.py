@@ -16,6 +16,7 @@ import pytest
 import SimpleITK as sitk
 import tifffile
 import zarr
+from PIL import Image
 from scans import PATIENT, blocks, write_dicom, write_nifti
 from scipy.spatial.transform import Rotation
 from shell import run, table
@@ -409,3 +410,20 @@ def test_work_saved_in_format_1_replays_whole(tmp_path):
     )
     assert np.array_equal(replayed, stored)
     assert [row["name"] for row in table(tmp_path)] == ["Dark", "Middle", "Bright", "Lesion"]
+
+
+def test_a_compressed_tiff_and_a_reference_in_colour(tmp_path):
+    truth = (blocks((12, 12)) // 100).astype(np.uint8)
+    Image.fromarray(truth * 60).save(tmp_path / "a.tif", compression="tiff_lzw")
+    painted = Image.fromarray(truth)
+    painted.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, 0, 0, 128])
+    painted.save(tmp_path / "truth.png")
+    assert "Accuracy 1.0000" in run("score", tmp_path / "a.tif", tmp_path / "truth.png").text
+
+
+def test_nrrd_in_micrometres_keeps_its_numbers(tmp_path):
+    header = {"space": "LPS", "space directions": np.diag([0.5, 0.5, 2]), "space units": ["um"] * 3}
+    nrrd.write(str(tmp_path / "a.nrrd"), blocks(), header)
+    run("segment", tmp_path / "a.nrrd", "--out", tmp_path, *PLAIN)
+    assert_overlays(sitk.ReadImage(str(tmp_path / "a.nrrd")), tmp_path / "a_labels.nrrd")
+    assert fcm.read(tmp_path / "a_labels.nrrd").grid.unit == "µm"

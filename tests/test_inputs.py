@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from scipy import ndimage
 
 import napari_fcm as fcm
 from napari_fcm.analysis import phantoms
@@ -222,3 +223,18 @@ def test_any_input_gives_valid_memberships_or_a_refusal(data):
     np.testing.assert_allclose(result.memberships.sum(axis=0), inside, atol=1e-4)
     assert np.array_equal(result.memberships.argmax(axis=0)[inside] + 1, result.labels[inside])
     assert np.isfinite(result.centers).all()
+
+
+@pytest.mark.parametrize("count", [20, 80, 400])
+def test_many_hot_pixels_take_no_class(count):
+    phantom = phantoms.patches((192, 192), noise=0.03)
+    image = phantom.image * 120 + 60
+    image.flat[np.random.default_rng(0).choice(image.size, count)] = 4095
+    assert (fcm.segment(image).labels == phantom.truth).mean() > 0.985
+
+
+def test_tiny_bright_spots_are_not_hot_pixels_or_impulses():
+    rng = np.random.default_rng(0)
+    spots = ndimage.binary_dilation(rng.random((256, 256)) < 0.003)
+    for image in (rng.poisson(0.05 + 10 * spots), rng.normal(1000 * spots, 1)):
+        assert fcm.score(fcm.segment(image, 2).labels, spots + 1).mean_dice > 0.95

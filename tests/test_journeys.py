@@ -116,6 +116,8 @@ def test_a_scan_from_opening_to_a_corrected_table_by_mouse_and_keys(window, tmp_
         window.document.fixes, fixes
     )
     assert np.array_equal(window.document.outputs.get(EXAMPLES).data, examples)
+    window.undo()
+    assert np.array_equal(window.document.fixes, fixes)
     assert np.array_equal(window.segment().data, final) and window.panel.offer.path is None
     assert "kept" in run("segment", path, "--out", out, "--classes", 2).text
     run("segment", path, "--out", tmp_path / "replay", "--settings", out / "t1_settings.json")

@@ -380,3 +380,43 @@ def test_a_hundred_rounds_leak_nothing(window):
     after = footprint()
     assert [ref() for ref in refs[:-4] if ref() is not None] == []
     assert after[0] <= widgets and after[1] <= threads and after[2] - memory < 150e6
+
+
+def test_each_image_keeps_its_mask_and_scope(window, solid, flat):
+    first, sources = window.viewer.add_image(solid.image), window.panel.sources
+    sources.mask.layer = mask = window.viewer.add_labels(solid.truth > 1)
+    sources.scope.value = EVERY_SLICE
+    window.viewer.add_image(solid.image + 1)
+    assert (sources.mask.layer, sources.scope.value) == (None, "Volume")
+    window.viewer.window.remove_dock_widget(window.panel.native)
+    sources = Window(window.viewer).panel.sources
+    sources.image.layer = first
+    assert (sources.mask.layer, sources.scope.value) == (mask, EVERY_SLICE)
+
+
+def test_corrections_made_during_a_run_add_up(window, flat):
+    window.viewer.add_image(flat.image)
+    window.segment()
+    correct = window.panel.correct
+    correct.classes.sliders[1].setValue(20)
+    correct.classes.sliders[3].setValue(40)
+    correct.clean(None)
+    correct.classes.native.item(0, 2).setText("Pore")
+    window.settle()
+    settings = window.document.run.settings
+    assert (settings.balance, len(settings.cleanup), settings.name(1)) == ((0.2, 0, 0.4), 1, "Pore")
+
+
+def test_cancelling_a_balance_and_undoing_a_count_restore_the_panel(window, flat):
+    window.viewer.add_image(flat.image)
+    labels, slider = window.segment(), window.panel.correct.classes.sliders[1]
+    slider.setSliderDown(True)
+    slider.setValue(60)
+    window.settle()
+    slider.setSliderDown(False)
+    window.panel.status.cancel.native.click()
+    window.settle()
+    assert labels.visible and slider.value() == 0 and window.document.outputs.get(PREVIEW) is None
+    window.segment(n_classes=4)
+    window.undo()
+    assert window.panel.form.settings.n_classes == 3

@@ -131,3 +131,14 @@ def test_one_smart_fix_takes_a_blob_and_little_else(planted, number):
 def test_smart_fix_stays_within_its_radius_in_mm():
     z, y, x = fcm.similar_region(np.zeros((21, 41, 41)), [(10, 20, 20)], 6, (3, 1, 1))
     assert (np.ptp(z), np.ptp(y), np.ptp(x)) == (4, 12, 12)
+
+
+@pytest.mark.parametrize("preset", ["general", "brain-t1"])
+def test_examples_of_one_class_move_its_border_and_swap_nothing(ramps, preset):
+    image, options = ramps[0] + 6, {"preset": preset, "bias": False, "auto_mask": "none"}
+    plain = fcm.segment(image, **options)
+    border, middle = plain.boundaries[1], plain.centers[1, 0]
+    examples = 3 * ((image < border) & (image > (border + middle) / 2))
+    taught = fcm.segment(image, examples=examples, **options).labels
+    assert (taught[examples > 0] == 3).mean() > 0.9
+    assert np.array_equal(taught == 1, plain.labels == 1) and (taught[plain.labels == 3] == 3).all()

@@ -58,9 +58,7 @@ class Window:
     def settle(self):
         panel = self.panel
         QApplication.processEvents()
-        wait_until(
-            lambda: not (panel.controller.busy or panel.previewer.busy or panel.filing.saver.busy)
-        )
+        wait_until(lambda: not (panel.controller.busy or panel.previewer.busy or panel.filing.busy))
 
     def click(self, text):
         click(self.panel, text)

@@ -174,7 +174,7 @@ def segment(
                 "--voxel-size needs numbers above 0, such as 2,0.5,0.5"
             ) from None
     step = Pass(
-        settings=settings, slice_axes=(-3,) if slices else record.slice_axes if record else ()
+        settings=settings, slice_axes="thickest" if slices else record.slice_axes if record else ()
     )
     replay = (record, settings_file.absolute().parent) if record and settings_file else None
     plan = Plan(step, layout, replay, memberships, dicom_seg, scheduler)
@@ -195,7 +195,7 @@ def score(
 ) -> None:
     """Score labels against a reference, per class."""
     ours = fcm.read(labels)
-    scores = fcm.score(ours.channels[0], ours.aligned(fcm.read(reference), "reference"))
+    scores = fcm.score(ours.as_labels(), ours.aligned(fcm.read(reference), "reference"))
     _print_table([asdict(each) for each in scores.classes], csv, [labels, reference])
     typer.echo(scores.summary())
 

@@ -22,7 +22,7 @@ _HEAD_WIDTH = 180
 _TISSUE, _FAT = 0.52, 1.45
 # Thresholds and erosions that are tried in turn, until the brain's core lets go of the scalp.
 _ATTEMPTS = ((_TISSUE, 4), (_TISSUE, 5.5), (0.65, 5.5), (0.65, 8), (0.75, 8), (0.75, 12))
-_SKULL = 0.05
+_FAINT_SKULL, _CLEAR_SKULL = 0.05, 0.2
 _SCALP = 10
 _SULCI = 10
 _RIM = 1.35
@@ -79,18 +79,18 @@ class _Coarse:
         middle = self.head_depth > 0.45 * self.head_depth.max()
         return float(np.quantile(self.image[middle], 0.75)) if middle.any() else 0
 
-    def has_skull(self) -> bool:
-        """Whether a dark shell lies under a bright one. A bare brain only brightens inwards."""
-        shells = (self.head_depth / 3).astype(int).ravel()
-        near = (self.head_depth.ravel() > 0) & (shells < 8)
+    def skull(self, depth: Array) -> float:
+        """How much darker a shell is than one further out. A bare brain only brightens inwards."""
+        shells = (depth / 3).astype(int).ravel()
+        near = (depth.ravel() > 0) & (shells < 8)
         counts = np.bincount(shells[near], minlength=1)
         dark = np.bincount(shells[near], self.image.ravel()[near] < _TISSUE * self.brightness, 1)
-        shares = (dark / np.maximum(counts, 1))[counts > 0.2 * counts.max()]
-        return bool(len(shares) and (shares - np.minimum.accumulate(shares)).max() > _SKULL)
+        shares = (dark / np.maximum(counts, 1))[counts > 0.4 * counts.max()]
+        return float((shares - np.minimum.accumulate(shares)).max(initial=0))
 
     def brain(self) -> Array | None:
         """The tissue that stays in one piece with the head's core when thin bridges are cut."""
-        scalp = (self.head_depth < _SCALP) & self.has_skull()
+        scalp = (self.head_depth < _SCALP) & (self.skull(self.head_depth) > _FAINT_SKULL)
         for threshold, erosion in _ATTEMPTS:
             share = self.image / max(self.brightness, 1e-30)
             tissue = (share > threshold) & (share < _FAT)
@@ -152,7 +152,17 @@ def brain_mask(image: ArrayLike, spacing: float | Sequence[float] | None = None)
 def _is_stripped(image: Array, spacing: Array) -> bool:
     strides = np.maximum(np.array(image.shape) // 56, 1)
     sparse = np.nan_to_num(image[tuple(slice(None, None, step) for step in strides)])
-    return np.mean(sparse == 0) > 0.02 and not _Coarse.of(sparse, spacing * strides, 2).has_skull()
+    if np.mean(sparse == 0) < 0.02:
+        return False
+    if np.mean(sparse < 0) > 0.2 * np.mean(sparse != 0):  # Only stripped scans get z-scored so.
+        return True
+    coarse = _Coarse.of(sparse, spacing * strides, 2)
+    region = coarse.image > 0
+    for axis in range(region.ndim if region.ndim == 3 else 0):  # A skull may be zero, too.
+        in_plane = ndimage.generate_binary_structure(3, 1)
+        np.moveaxis(in_plane, axis, 0)[::2] = False
+        region = region | ndimage.binary_fill_holes(coarse.image > 0, in_plane)
+    return coarse.skull(coarse.depth(ndimage.binary_fill_holes(region))) < _CLEAR_SKULL
 
 
 def automatic_mask(image: Array, spacing: Sequence[float]) -> Array:

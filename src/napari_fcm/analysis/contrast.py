@@ -39,6 +39,17 @@ def _background(
     return coefficients, float(np.quantile(above, 0.3) - np.quantile(above, 0.03)) / 1.36
 
 
+def _padding(image: Array, mask: Array) -> float | None:
+    """The value of a blank border, as stitching leaves, if it lies clearly below the background."""
+    values = image[mask]
+    lowest = values.min()
+    rest = values[values > lowest][::7]
+    if not 0.5 * len(values) < 7 * len(rest) < 0.995 * len(values):
+        return None
+    darkest, dark = np.quantile(rest, [0.01, 0.2])
+    return float(lowest) if darkest - lowest > 2 * (dark - darkest) else None
+
+
 def _settle(bright: Array, edge: float) -> float:
     """The nearest threshold that is half the median of what lies above it. `bright` is sorted."""
     for _ in range(50):
@@ -86,6 +97,7 @@ class LocalContrast:
     background: Array
     level: float
     radius: float
+    padding: float | None
 
     @staticmethod
     def _smoothed(image: Array, mask: Array, grid: Neighbourhood) -> Array:
@@ -95,18 +107,21 @@ class LocalContrast:
     def measure(
         cls, image: Array, mask: Array, grid: Neighbourhood, positions: Positions
     ) -> "LocalContrast":
+        padding = _padding(image, mask)
+        mask = mask if padding is None else mask & (image != padding)
         smooth, basis = cls._smoothed(image, mask, grid), Basis.over(mask, positions, _DEGREE)
         background, noise = _background(smooth, mask, basis, positions)
-        signal = np.maximum(smooth - basis.evaluate(background, positions), 0)
+        signal = np.maximum(smooth - basis.evaluate(background, positions), 0) * mask
         least = max(_NOISE_MARGIN * noise, 1e-3)
         level, radius = _typical_object(signal, mask, grid, least)
-        return cls(basis, background, max(level, least), radius)
+        return cls(basis, background, max(level, least), radius, padding)
 
     @property
     def reach(self) -> int:
         return round(5 * self.radius) + 5
 
     def apply(self, image: Array, mask: Array, grid: Neighbourhood, positions: Positions) -> Array:
+        mask = mask if self.padding is None else mask & (image != self.padding)
         signal = self._smoothed(image, mask, grid) - self.basis.evaluate(self.background, positions)
         signal = np.maximum(signal, 0) * mask
         nearby = ndimage.uniform_filter(signal, box(0.5 * self.radius, grid))

@@ -46,7 +46,7 @@ def tally(labels: Array, memberships: Array, intensity: Array, fixes: Array | No
     sums[1, 1 : len(memberships) + 1] = [row.sum(dtype=np.float64) for row in memberships]
     sums[2] = np.bincount(used, values, MAX_CLASSES + 1)
     if fixes is not None:
-        sums[4] = np.bincount(fixes[fixes > 0], minlength=MAX_CLASSES + 1)
+        sums[4] = np.bincount(labels[fixes > 0], minlength=MAX_CLASSES + 1)
     return sums
 
 

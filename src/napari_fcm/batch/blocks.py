@@ -22,7 +22,7 @@ from napari_fcm.core.threads import chunks
 from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.io.atomic import staged
 from napari_fcm.io.grid import Grid
-from napari_fcm.pipeline.corrections import dense, pin
+from napari_fcm.pipeline.corrections import dense, merged, pin
 from napari_fcm.pipeline.inputs import Inputs, Volume
 from napari_fcm.pipeline.run import split_arguments
 from napari_fcm.pipeline.segmenter import Segmenter, fit_volume
@@ -56,6 +56,9 @@ def fit_sample(inputs: Inputs, settings: Settings, voxels: int, patch: int) -> J
     frame_size = math.prod(inputs.shape) // len(frames)
     count = min(max(_FIT_FRAMES, voxels // frame_size), len(frames))
     yield Progress("Sampling the image")
+    if len(frames) == 1:
+        sample = inputs.volume(frames[0]).cropped().sampled(voxels, patch)
+        return (yield from fit_volume(sample, settings)).segmenter
     parts = [
         inputs.volume(frames[i]).sampled(voxels // count, patch)
         for i in sample_ranks(len(frames), count)
@@ -86,7 +89,12 @@ def _label_block(
     labels, memberships = dense(finish(segmenter.label(volume)), segmenter.settings)
     labels, memberships, grid = labels[inner], memberships[:, *inner], stores.grid
     if fixes is not None:
-        pin(labels, memberships, where := np.nonzero(fixes), fixes[where])
+        pin(
+            labels,
+            memberships,
+            where := np.nonzero(fixes),
+            merged(fixes[where], segmenter.settings),
+        )
     shape = [at.stop - at.start for at in grid.shown_key(stored_key)]
     fill(stores.labels, grid, stored_key, grid.store(labels.reshape(shape)))
     if stores.memberships:

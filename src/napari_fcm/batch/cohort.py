@@ -9,12 +9,13 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-from napari_fcm.batch.report import write_summary
+from napari_fcm.batch.report import records, write_summary
 from napari_fcm.batch.subject import Outcome, Plan, Subject, run_subject, subject_job
 from napari_fcm.batch.tasks import completed
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Job, Progress
 from napari_fcm.io import files
+from napari_fcm.io.atomic import clear_abandoned
 from napari_fcm.io.saving import Destination
 
 _WAVE = 4
@@ -97,6 +98,10 @@ def _is_large(subject: Subject) -> bool:
 def cohort_job(subjects: Sequence[Subject], folder: Path, plan: Plan) -> Job[list[Outcome]]:
     """Segment each subject afresh, then write the folder's table and report."""
     folder.mkdir(parents=True, exist_ok=True)
+    clear_abandoned(folder)
+    # A pattern such as *.nii.gz also matches the results of an earlier run.
+    results = {folder.resolve() / name for _, record in records(folder) for name in record.files}
+    subjects = [each for each in subjects if each.image.resolve() not in results] or subjects
     others = [path for each in subjects for path in (each.mask, *each.extra_channels) if path]
     pairs = list(
         zip(subjects, destinations([each.image for each in subjects], folder, others), strict=True)

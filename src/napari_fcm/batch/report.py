@@ -1,29 +1,31 @@
 """A folder's table and report, rebuilt from the settings files in it."""
 
 import base64
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib.resources import files as package_files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from napari_fcm.core.checks import as_marks
 from napari_fcm.core.errors import InputError
 from napari_fcm.io import files
 from napari_fcm.io.atomic import write_text
 from napari_fcm.io.record import SETTINGS_SUFFIX, Record, read_record
-from napari_fcm.io.reopening import restore, stored_labels
 from napari_fcm.io.saving import THUMBNAIL_SUFFIX
 from napari_fcm.io.tables import write_csv
+from napari_fcm.io.work import Work
 
 _OUTLIER = 3.5  # robust standard deviations
 _FEWEST_FOR_OUTLIERS = 4
 _LEAST_SPREAD = 0.02  # of the median; very alike subjects would make any difference an outlier
-_FAILURES = ".failures.json"
+_STATE = ".summary.json"
 
 
 @dataclass
@@ -33,32 +35,36 @@ class Entry:
     flags: list[str] = field(default_factory=list)
 
     @property
+    def stem(self) -> str:
+        return self.path.name.removesuffix(SETTINGS_SUFFIX)
+
+    @property
     def picture(self) -> str:
-        path = self.path.with_name(self.path.name.removesuffix(SETTINGS_SUFFIX) + THUMBNAIL_SUFFIX)
+        path = self.path.with_name(self.stem + THUMBNAIL_SUFFIX)
         return base64.b64encode(path.read_bytes()).decode() if path.exists() else ""
 
 
-def _recounted(record: Record, folder: Path) -> Record:
-    """The record with the volumes of labels that another program has edited."""
-    work = restore(record, folder)
-    labels = stored_labels(record, folder, work.source)
-    assert labels is not None
-    rows = replace(work, fixes=None).volumes(work.tallies(labels, np.empty((0, *labels.shape))))
-    unknown = dict.fromkeys(("weighted_ml", "weighted_voxels", "edited_voxels"))
-    return record.model_copy(update={"volumes": tuple(row | unknown for row in rows)})
+def _recounted(record: Record, labels_path: Path) -> tuple[dict[str, Any], ...]:
+    """The volumes of labels that another program has edited."""
+    scan = files.read(labels_path)
+    labels = as_marks(scan.channels[0], scan.grid.shape, "labels", 0)
+    work = Work(scan, record.passes, layout=record.layout)
+    unknown = dict.fromkeys(("weighted_ml", "weighted_voxels", "mean_intensity", "edited_voxels"))
+    return tuple(
+        row | unknown for row in work.volumes(work.tallies(labels, np.empty((0, *labels.shape))))
+    )
 
 
-def _entry(path: Path) -> Entry | None:
-    record, folder = read_record(path), path.parent
-    if not record.labels or not (folder / record.labels).exists():
-        return None
-    entry = Entry(path, record, list(record.warnings))
-    if files.digest(folder / record.labels) not in (record.labels_sha256, record.replaced_sha256):
+def _entry(path: Path, record: Record) -> Entry:
+    entry, labels = Entry(path, record, list(record.warnings)), path.parent / str(record.labels)
+    if files.digest(labels) != record.labels_sha256:
         try:
-            entry.record = _recounted(record, folder)
-            entry.flags.append("The labels were edited in another program, after the picture.")
+            volumes = _recounted(record, labels)
+            entry.flags.append("The labels have changed since the picture was drawn.")
         except InputError as error:
-            entry.flags.append(f"The labels were edited, and could not be counted again. {error}")
+            volumes = ()
+            entry.flags.append(f"The labels have changed, and cannot be counted. {error}")
+        entry.record = record.model_copy(update={"volumes": volumes})
     return entry
 
 
@@ -80,31 +86,54 @@ def _flag_outliers(found: list[Entry]) -> None:
                 )
 
 
-def entries(folder: Path) -> list[Entry]:
-    """The finished results in a folder, with what deserves a look."""
-    found: list[Entry] = []
+def records(folder: Path) -> list[tuple[Path, Record]]:
+    found = []
     for path in sorted(folder.glob("*" + SETTINGS_SUFFIX)):
         with suppress(InputError):  # Other programs name files like this too.
-            found += filter(None, [_entry(path)])
+            found.append((path, read_record(path)))
+    return found
+
+
+def entries(folder: Path) -> list[Entry]:
+    """The finished results in a folder, with what deserves a look."""
+    found = [
+        _entry(path, each)
+        for path, each in records(folder)
+        if each.labels and (folder / each.labels).exists()
+    ]
     _flag_outliers(found)
     return found
 
 
+def _set_aside(path: Path) -> None:
+    names = (path.with_stem(f"{path.stem}-yours-{n}") for n in itertools.count(1))
+    path.rename(next(name for name in names if not name.exists()))
+
+
 def write_summary(folder: Path, failures: Mapping[str, str] | None = None) -> None:
-    """Write volumes.csv and report.html. Without `failures`, the last batch's stay listed."""
+    """Write volumes.csv and report.html. Without `failures`, the last batch's stay listed.
+
+    A file of either name that is not as we left it is the user's, and is renamed.
+    """
     from jinja2 import Environment
 
-    if failures is None:
-        failures = (
-            json.loads((folder / _FAILURES).read_bytes()) if (folder / _FAILURES).exists() else {}
-        )
-    elif failures:
-        write_text(folder / _FAILURES, json.dumps(failures))
-    else:
-        (folder / _FAILURES).unlink(missing_ok=True)
+    state_path, table, report = (folder / name for name in (_STATE, "volumes.csv", "report.html"))
+    state = json.loads(state_path.read_bytes()) if state_path.exists() else {}
+    failures = state.get("failures", {}) if failures is None else failures
     found = entries(folder)
-    rows = [{"input": each.record.name, **row} for each in found for row in each.record.volumes]
-    write_csv(folder / "volumes.csv", rows, ("input", "label", "name", "voxels", "volume_ml"))
+    for path in (table, report):
+        if path.exists() and files.digest(path) != state.get(path.name):
+            _set_aside(path)
+    rows = [
+        {"input": each.record.name, **row, "result": each.stem}
+        for each in found
+        for row in each.record.volumes
+    ]
+    write_csv(table, rows, ("input", "label", "name", "voxels", "volume_ml"))
     page = (package_files(__package__) / "report.html").read_text(encoding="utf-8")
-    template = Environment(autoescape=True).from_string(page)
-    write_text(folder / "report.html", template.render(entries=found, failures=failures))
+    write_text(
+        report,
+        Environment(autoescape=True).from_string(page).render(entries=found, failures=failures),
+    )
+    hashes = {path.name: files.digest(path) for path in (table, report)}
+    write_text(state_path, json.dumps({"failures": failures, **hashes}))

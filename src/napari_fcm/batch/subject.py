@@ -1,9 +1,9 @@
 """One input of a batch: decide whether it needs running, run it, and save it."""
 
-import glob
+import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from napari_fcm.core.types import Job, finish
 from napari_fcm.io import files
 from napari_fcm.io.record import Layout, Record
 from napari_fcm.io.reopening import restore
-from napari_fcm.io.saving import Destination, save, save_dicom_seg, saving
+from napari_fcm.io.saving import Destination, save, saving
 from napari_fcm.io.work import Work, chosen_channels
 from napari_fcm.pipeline.passes import Pass
 
@@ -41,6 +41,10 @@ class Plan:
     dicom_seg: bool = False
     scheduler: str | None = None
 
+    def replays(self, sha256: str) -> bool:
+        saved = self.replay[0].input if self.replay else None
+        return saved is not None and saved.sha256 == sha256
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -52,8 +56,11 @@ class Outcome:
 
 def _work(subject: Subject, plan: Plan, sha256: str) -> Work:
     scan = files.read(subject.image)
-    work = Work(chosen_channels(scan, plan.layout), (plan.step,), layout=plan.layout)
-    if plan.replay and (saved := plan.replay[0]).input and saved.input.sha256 == sha256:
+    # A size that was entered for other files must not overrule this file's own.
+    layout = Layout(channels=plan.layout.channels) if scan.grid.unit else plan.layout
+    work = Work(chosen_channels(scan, layout), (plan.step,), layout=layout)
+    if plan.replay and plan.replays(sha256):
+        saved = plan.replay[0]
         work = replace(restore(*plan.replay, scan), layout=plan.layout)
         last = plan.step.model_copy(update={"only": saved.only, "spacing": saved.spacing})
         work = replace(work, passes=(*saved.earlier_passes, last))
@@ -65,33 +72,39 @@ def _work(subject: Subject, plan: Plan, sha256: str) -> Work:
     return work
 
 
-def _standing(
-    subject: Subject, to: Destination, plan: Plan, hashes: list[str | None]
-) -> Outcome | None:
+def _request(subject: Subject, plan: Plan, sha256: str) -> str:
+    """A hash of everything that the files of a result follow from."""
+    marks = [subject.mask, *subject.extra_channels]
+    if plan.replay and plan.replays(sha256):
+        saved, folder = plan.replay
+        marks += [folder / saved.marks if saved.marks else None]
+    asked = (
+        plan.step.model_dump_json(),
+        plan.layout.model_dump_json(),
+        plan.memberships,
+        plan.dicom_seg,
+    )
+    return hashlib.sha256(
+        repr((sha256, asked, [path and files.digest(path) for path in marks])).encode()
+    ).hexdigest()
+
+
+def _standing(subject: Subject, to: Destination, sha256: str, request: str) -> Outcome | None:
     """The outcome, if what is in the folder already must stay."""
-    record, present = to.record(), to.labels_digest()
-    if record is None:
-        if present:
-            raise InputError(
-                f"{to.stem}_labels exists, but is not from napari-fcm. Move it away first."
-            )
+    to.accept_labels()
+    if (record := to.record()) is None:
         return None
-    inputs = [each and each.sha256 for each in (record.input, *record.extra_channels)]
+    same_input = record.input is not None and record.input.sha256 == sha256
+    if same_input:
+        to.follow_input(record, subject.image)
     if not to.is_replaceable(same_input=True):
-        if inputs[0] not in (None, hashes[1]):
+        if not same_input:
             raise InputError(
                 "The image has changed, but its result was corrected by hand. Move that away first."
             )
-        note = "It was corrected by hand, so it was not run again."
-        return Outcome(subject, to, "kept", (note,))
-    asked = (plan.step, plan.layout, hashes, True)
-    has_all = all(
-        any(to.folder.glob(glob.escape(to.stem) + pattern))
-        for pattern, wanted in (("_memberships.*", plan.memberships), ("_seg.dcm", plan.dicom_seg))
-        if wanted
-    )
-    saved = (record.passes[-1], record.layout, [record.mask_sha256, *inputs], has_all)
-    if saved == asked and present == record.labels_sha256 and present:
+        return Outcome(subject, to, "kept", ("It was corrected by hand, so it was not run again.",))
+    complete = all((to.folder / name).exists() for name in record.files)
+    if complete and (record.request_sha256, record.labels_sha256) == (request, to.known_labels):
         return Outcome(subject, to, "up to date", record.warnings)
     return None
 
@@ -102,17 +115,12 @@ def subject_job(subject: Subject, to: Destination, plan: Plan) -> Job[Outcome]:
         for path in filter(None, (subject.image, subject.mask, *subject.extra_channels)):
             if not path.exists():
                 raise InputError(f"Cannot open {path}: there is no such file or folder.")
-        mask_hash, image_hash = (
-            files.digest(subject.mask) if subject.mask else None,
-            files.digest(subject.image),
-        )
-        hashes = [mask_hash, image_hash, *map(files.digest, subject.extra_channels)]
-        if standing := _standing(subject, to, plan, hashes):
+        sha256 = files.digest(subject.image)
+        request = _request(subject, plan, sha256)
+        if standing := _standing(subject, to, sha256, request):
             return standing
-        if plan.dicom_seg and files.format_of(subject.image) != "dicom":
-            raise InputError("DICOM-SEG needs a DICOM source.")
-        work = _work(subject, plan, image_hash)
-        about = {"name": subject.name, "mask_sha256": mask_hash}
+        work = _work(subject, plan, sha256)
+        about: dict[str, Any] = {"name": subject.name, "request_sha256": request}
         inputs = work.passes[-1].framed(work.inputs())
         if is_oversized(inputs, work.settings):
             with saving(work, to, ".ome.zarr", memberships=plan.memberships) as paths:
@@ -123,13 +131,13 @@ def subject_job(subject: Subject, to: Destination, plan: Plan) -> Job[Outcome]:
                 record = paths.describe(
                     fit, grid.show(files.read(paths.labels).channels[0]), sums, **about
                 )
-            return Outcome(subject, to, "done", record.warnings)
-        result = yield from work.automatic()
-        if work.fixes is not None:
-            result = result.fixed(work.fixes, in_place=True)
-        if plan.dicom_seg:
-            save_dicom_seg(work, result.labels, to)
-        record = save(work, result, to, memberships=plan.memberships, **about)
+        else:
+            result = yield from work.automatic()
+            if work.fixes is not None:
+                result = result.fixed(work.fixes, in_place=True)
+            record = save(
+                work, result, to, memberships=plan.memberships, dicom_seg=plan.dicom_seg, **about
+            )
         return Outcome(subject, to, "done", record.warnings)
     except Exception as error:  # One subject must not end the batch.
         return Outcome(subject, to, "failed", (explained(error),))

@@ -49,6 +49,20 @@ def local_mean(voxels: Voxels, radius: int) -> Array:
     return means
 
 
+def with_lifted_rim(voxels: Voxels) -> Array:
+    """Raise the first channel at the mask's edge to the mean of the neighbours further in."""
+    lattice, window = voxels.lattice(1), voxels.neighbourhood.window(1, centre=True)
+    faces = window[np.abs(window).sum(axis=1) <= 1]
+    inner = (window_count(lattice, faces) > len(faces) - 0.5).astype(np.float32)
+    first = lattice.spread(voxels.values[:1])[0]
+    count = window_sum(lattice, inner, window)
+    rim = np.flatnonzero(lattice.inside & (inner == 0) & (count > 0))
+    first[rim] = np.maximum(
+        first[rim], window_sum(lattice, first * inner, window)[rim] / count[rim]
+    )
+    return np.vstack([lattice.pack(first[None]), voxels.values[1:]])
+
+
 @cache
 def _sorting_network(size: int) -> Array:
     """Batcher's merge exchange: pairs of rows to order, in turn, so that all end up sorted."""

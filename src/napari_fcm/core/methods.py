@@ -54,6 +54,10 @@ class Method:
         return "sigma" in self.parameters
 
 
+def _rim_lifted(voxels: Voxels, settings: Settings) -> Terms:
+    return [(1, filters.with_lifted_rim(voxels) if settings.bright_rim else voxels.values)]
+
+
 def _with_mean(voxels: Voxels, settings: Settings) -> Terms:
     return [(1, voxels.values), (settings.alpha, filters.local_mean(voxels, settings.radius))]
 
@@ -121,7 +125,11 @@ _LOOSE = {"tol": 1e-3}
 
 METHODS: dict[str, Method] = {
     "adaptive": Method(
-        "napari-fcm", ("smoothing", "mixed"), self_tuning=True, defaults={"scale_channels": True}
+        "napari-fcm",
+        ("smoothing", "mixed", "bright_rim"),
+        _rim_lifted,
+        self_tuning=True,
+        defaults={"scale_channels": True},
     ),
     "fcm": Method("Bezdek 1981", reach=0),
     "fcm_s": Method("Ahmed et al. 2002", _WINDOW, coupling=_mean_cost, defaults=_LOOSE),

@@ -100,7 +100,7 @@ class Model:
         conditioning = self.conditioning
         reach = conditioning.method.reach * self.settings.radius
         if conditioning.method.self_tuning:
-            reach = noises.denoising_reach(grid, conditioning.noise)
+            reach = noises.denoising_reach(grid, conditioning.noise) + 2 * self.settings.bright_rim
             vote = self._vote(grid)[0]
             reach += 0 if vote is None else noises.VOTES * int(vote.shifts.max())
         return tuple(reach if radius else 0 for radius in grid.radii(max(self.settings.radius, 3)))

@@ -61,8 +61,10 @@ def measure(voxels: Voxels) -> Noise:
     for axis in set(probes.axes) - set(axes):
         across = probes.around([axis], np.array([[-1], [1]]))[0][:, :, whole]
         beside = np.concatenate([beside, across], axis=1)
-    # Lines and corners depart from the median too, but have two neighbours like themselves.
-    alike = (np.abs(beside - around[:, middle, None]) < jump[:, None] / 2).sum(axis=1) - 1
+    # Lines, corners and spots depart from the median too, but with two neighbours or more.
+    median = np.sort(around, axis=1)[:, middle, None]
+    direction = np.sign(around[:, middle, None] - median)
+    alike = ((beside - median) * direction > departure[:, None] / 3).sum(axis=1) - 1
     impulses = float(((departure > np.maximum(jump, _CLEAR_JUMP)) & (alike < 2)).any(axis=0).mean())
     if impulses >= _FEWEST_IMPULSES:
         # Most windows may hold an impulse, which spoils their second differences.

@@ -21,7 +21,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "general": {},
     # Of a stripped adult brain, CSF may be as little as 1% and white matter is about a third.
     "brain-t1": {**_BRAIN, "start_quantiles": (0.005, 0.4, 0.88)},
-    "brain-t2": {**_BRAIN, "start_quantiles": (0.995, 0.6, 0.12), "order": "falling"},
+    "brain-t2": {
+        **_BRAIN,
+        "start_quantiles": (0.995, 0.6, 0.12),
+        "order": "falling",
+        "bright_rim": True,
+    },
     "ct": {"n_classes": 4, "mixed": True},
     "fluorescence": {
         "n_classes": 2,

@@ -15,23 +15,27 @@ _EXTREME = 1e140  # the square of a range must be a float
 _FENCE = 10  # in ranges; an isolated voxel beyond it is a detector fault
 
 
-def _paired_range(values: Array) -> tuple[float, float]:
-    """The extremes that two voxels in a row reach together, as a real object's do."""
-    return float(np.maximum(values[1:], values[:-1]).min()), float(
-        np.minimum(values[1:], values[:-1]).max()
-    )
+def _ordinary_top(values: Array, top: float, span: float) -> float:
+    """The highest value but for hot pixels: far above `top`, and not two in a row like objects."""
+    highest = float(values.max())
+    if span == 0 or highest <= top + _FENCE * span:
+        return highest
+    pairs = np.minimum(values[1:], values[:-1])
+    by_chance = int(np.count_nonzero(values > top + _FENCE * span)) // 20
+    paired = max(float(np.partition(pairs, -1 - by_chance)[-1 - by_chance]), top)
+    return float(values[values <= paired + _FENCE * (paired - top + span)].max())
 
 
 def _ranges(values: Array) -> tuple[float, float, float, float]:
     """One channel's robust range, and its range without hot pixels."""
     sample = np.sort(values[sample_ranks(len(values), _SAMPLE)]).astype(np.float64)
-    tail = 1 + len(sample) // 1000 if len(sample) >= 50 else 0
+    tail, bulk = (1 + len(sample) // share if len(sample) >= 50 else 0 for share in (1000, 50))
+    bottom, top = float(sample[bulk]), float(sample[-1 - bulk])
+    highest, lowest = _ordinary_top(values, top, top - bottom), float(values.min())
+    if lowest < bottom - _FENCE * (top - bottom):
+        lowest = -_ordinary_top(-values.astype(np.float64), -bottom, top - bottom)
+    sample = sample[(sample >= lowest) & (sample <= highest)]
     low, high = sample[tail], sample[-1 - tail]
-    lowest, highest = float(values.min()), float(values.max())
-    if max(highest - high, low - lowest) > _FENCE * (high - low):
-        paired_low, paired_high = _paired_range(values)
-        if max(high, paired_high) > min(low, paired_low):
-            lowest, highest = min(low, paired_low), max(high, paired_high)
     return (low, high, lowest, highest) if high > low else (lowest, highest, lowest, highest)
 
 
@@ -88,5 +92,9 @@ class Scaling:
 
     @property
     def zero(self) -> Array:
-        """Where the image's 0 lies in scaled units."""
-        return self.to_scaled(np.zeros(len(self.low)))
+        """Where no signal lies, in scaled units: the origin of a bias field.
+
+        In an image that is well below 0, z-scored or CT, that is taken to be under its darkest.
+        """
+        ranges = self.high - self.low
+        return self.to_scaled(np.where(self.low < -0.4 * ranges, self.low - 0.2 * ranges, 0))

@@ -95,6 +95,10 @@ class Settings(_Frozen):
         False, "method", "Mixed voxels",
         "Voxels on borders hold two classes, as in MRI and CT: take centres from the pure ones.",
     )  # fmt: skip
+    bright_rim: bool = _setting(
+        False, "method", "Bright rim",
+        "The mask ends in a bright class that dark surroundings dim, like CSF on T2: undo that.",
+    )  # fmt: skip
     bias: bool = _setting(
         False, "method", "Correct bias field", "Remove a smooth change of brightness first."
     )

@@ -15,6 +15,8 @@ _MOST_EXAMPLES = 40_000
 # Neighbouring examples share their errors, so a border moves only for a clear gain: it stops
 # where the errors are within this share of the fewest.
 _TOLERANCE = 0.04
+_PARTWAY = 0.85
+_COVERED = 0.95  # of a class's examples, where its neighbour has none to say otherwise
 
 
 def _numbered(model: Model, painted: Array, typical: Array) -> Classes:
@@ -22,7 +24,14 @@ def _numbered(model: Model, painted: Array, typical: Array) -> Classes:
     from scipy.optimize import linear_sum_assignment
 
     classes = model.classes
+    if model.settings.start_quantiles:  # The preset knows which tissue is which.
+        return classes
     distances = squared_distances(typical.T, classes.centres, classes.metric).T
+    # Examples that lie partway to the class of their own number correct it; they rename nothing.
+    own, rival = distances[np.arange(len(painted)), painted], distances.argmin(axis=1)
+    apart = squared_distances(classes.centres.T, classes.centres, classes.metric)[painted, rival]
+    correcting = np.flatnonzero(own < _PARTWAY**2 * apart)
+    distances[correcting, painted[correcting]] = 0
     matched = linear_sum_assignment(distances)[1]
     everyone = np.arange(len(classes.centres))
     order = np.empty_like(everyone)
@@ -62,18 +71,29 @@ def _border_shift(own: Array, other: Array) -> float:
     return float(good[np.abs(good).argmin()])
 
 
-def _handicap(distances: Array, labels: Array, painted: Array, centres: Array) -> Array:
+def _one_sided_shift(margins: Array, furthest: float) -> float:
+    """The move that takes in one class's examples, but for those past the next class's centre."""
+    credible = margins[margins < _PARTWAY * furthest]
+    return max(float(np.quantile(credible, _COVERED)), 0) if len(credible) else 0.0
+
+
+def _handicap(distances: Array, labels: Array, painted: Array, classes: Classes) -> Array:
     """Per-class costs that put each border between touching classes where its examples ask."""
     from scipy.sparse.csgraph import minimum_spanning_tree
 
     n_classes = len(distances)
     # One cost per class can set as many borders as a tree has edges: take the closest pairs.
-    tree = minimum_spanning_tree(squared_distances(centres.T, centres) + 1e-6)
+    apart = squared_distances(classes.centres.T, classes.centres, classes.metric)
+    tree = minimum_spanning_tree(apart + 1e-6)
     rows, shifts = [np.ones(n_classes)], [0.0]
     for first, second in zip(*tree.nonzero(), strict=True):
         margins, shift = distances[first] - distances[second], 0.0
         if first in painted and second in painted:
             shift = _border_shift(margins[labels == first], margins[labels == second])
+        elif first in painted:
+            shift = _one_sided_shift(margins[labels == first], apart[first, second])
+        elif second in painted:
+            shift = -_one_sided_shift(-margins[labels == second], apart[second, first])
         rows.append(np.eye(n_classes)[second] - np.eye(n_classes)[first])
         shifts.append(shift)
     return np.asarray(np.linalg.solve(np.array(rows), np.array(shifts)))
@@ -89,5 +109,5 @@ def teach(model: Model, values: Array, labels: Array) -> Model:
     kept = sample_ranks(len(labels), _MOST_EXAMPLES)
     kept = np.union1d(kept, [np.argmax(labels == k + 1) for k in painted])
     distances = squared_distances(values[:, kept], classes.centres, classes.metric)
-    handicap = _handicap(distances, labels[kept] - 1, painted, classes.centres)
+    handicap = _handicap(distances, labels[kept] - 1, painted, classes)
     return replace(model, classes=replace(classes, handicap=handicap if handicap.any() else None))

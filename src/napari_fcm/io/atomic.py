@@ -1,15 +1,19 @@
 """Writes that either happen whole or leave the old files alone."""
 
 import os
+import platform
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from napari_fcm.core.errors import InputError
 
-STAGING_PREFIX = ".napari-fcm-"
+# Several computers may write to one folder, and each can judge only its own processes.
+_OWN_PREFIX = f".napari-fcm-{zlib.crc32(platform.node().encode()):x}-"
+_SET_ASIDE = ".old"
 
 
 def check_not_input(target: Path, inputs: Iterable[Path]) -> None:
@@ -25,7 +29,7 @@ def staged(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[Callable[[str]
     """Give a hidden place for each named file. On success they move into `folder`, in order."""
     folder.mkdir(parents=True, exist_ok=True)
     protected, names = list(inputs), []
-    staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=folder)).resolve()
+    staging = Path(tempfile.mkdtemp(prefix=f"{_OWN_PREFIX}{os.getpid()}-", dir=folder)).resolve()
 
     def place(name: str) -> Path:
         check_not_input(folder / name, protected)
@@ -40,10 +44,26 @@ def staged(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[Callable[[str]
                     os.fsync(file.fileno())
         for name in names:
             if (staging / name).is_dir() and (folder / name).exists():
-                (folder / name).rename(staging / f"{name}.old")
+                (folder / name).rename(staging / (name + _SET_ASIDE))
             (staging / name).replace(folder / name)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def clear_abandoned(folder: Path) -> None:
+    """Remove what killed processes staged, and put back any folder that they had set aside."""
+    for staging in folder.glob(_OWN_PREFIX + "*"):
+        import psutil
+
+        if not psutil.pid_exists(int(staging.name.removeprefix(_OWN_PREFIX).split("-")[0])):
+            for old in staging.glob("*" + _SET_ASIDE):
+                if not (folder / old.stem).exists():
+                    old.rename(folder / old.stem)
+            remove(staging)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -16,6 +16,7 @@ from pydicom.sr.codedict import codes
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
+from napari_fcm.io.files import format_of
 from napari_fcm.io.grid import RAS_TO_LPS, Grid
 from napari_fcm.io.scan import Scan, check_claim, from_stored, require_room
 
@@ -108,7 +109,8 @@ def read(path: Path) -> Scan:
 
 def write_segmentation(path: Path, labels: Array, scan: Scan, settings: Settings) -> None:
     """Write DICOM-SEG. As the standard demands, it names the source's patient and study."""
-    assert scan.path is not None
+    if scan.path is None or format_of(scan.path) != "dicom":
+        raise InputError("DICOM-SEG needs a DICOM source.")
     sources, grid = _datasets(scan.path), scan.grid
     if grid.affine is None or not labels.any():
         raise InputError("DICOM-SEG needs labels, and a source whose slices have positions.")

@@ -120,7 +120,10 @@ def digest(path: Path) -> str:
     """The SHA-256 of a file, or of the contents of a folder's files."""
     if path.is_file():
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            hashed = hashlib.file_digest(file, "sha256")
+        if _suffix(path) == ".nhdr":
+            hashed.update(np.ascontiguousarray(read(path).channels).data)
+        return hashed.hexdigest()
     files = sorted(each for each in path.rglob("*") if each.is_file())
     if format_of(path) == "dicom":  # Results may be saved beside the slices.
         files = [

@@ -96,7 +96,9 @@ class Grid:
         """The steps of space. With shear one is shortened, so their product is the volume."""
         steps = [step for axis, step in enumerate(self.spacing) if axis not in self.time_axes]
         if self.affine is not None:
-            steps[0] *= abs(float(np.linalg.det(self.affine[:3, :3]))) / math.prod(steps)
+            steps[0] *= abs(float(np.linalg.det(self.affine[:3, :3]))) / math.prod(
+                np.linalg.norm(self.affine[:3, :3], axis=0).tolist()
+            )
         return steps
 
     def sized(self, voxel_size: list[float], unit: str | None) -> "Grid":

@@ -6,7 +6,6 @@ from typing import Any
 import nrrd
 import numpy as np
 
-from napari_fcm.analysis.volumes import MILLIMETRES
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.io.grid import RAS_TO_LPS, Grid
@@ -51,7 +50,7 @@ def read(path: Path) -> Scan:
         origin = (0.0, *header.get("space origin", np.zeros(3))[::-1].tolist())[-len(own) :]
         plane = None
         if directions[spatial].shape == (2, 2):
-            plane = {"space dimension": 2, "space directions": directions[spatial]}
+            plane = {"space directions": directions[spatial]}
             plane["space origin"] = header.get("space origin", np.zeros(2))
         grid = Grid(own, shape, spacing, unit if known else None, None, origin, ".nrrd", plane)
     return from_stored(array, axes, grid, rgb=any(kind.startswith("rgb") for kind in kinds))
@@ -79,22 +78,32 @@ def write(path: Path, stored: Any, grid: Grid, classes: Settings | None) -> None
     stack = stored.shape[: stored.ndim - len(grid.axes)]
     solid = grid.in_3d()
     assert solid.affine is not None
-    lps = (RAS_TO_LPS @ solid.affine)[:3] * MILLIMETRES[grid.unit or "mm"]
+    lps = (RAS_TO_LPS @ solid.affine)[:3]
     array = np.asarray(stored).reshape(*stack, *solid.stored_shape).T
+    flat = "Z" not in grid.axes
     others = ["list"] * len(grid.time_axes) + ["vector"] * len(stack)
-    header = {
+    header: dict[str, Any] = {
         "space": "left-posterior-superior",
         "space directions": np.vstack([lps[:, :3].T, np.full((len(others), 3), np.nan)]),
         "space origin": lps[:, 3],
+        **(
+            {"space units": [grid.unit.replace("µ", "u")] * (2 if flat else 3)}
+            if grid.unit and grid.unit != "mm"
+            else {}
+        ),
         "kinds": ["domain"] * 3 + others,
         **({} if classes is None else _segments(array, classes, solid.stored_shape)),
     }
-    if isinstance(grid.header, dict):  # A 2D source stays 2D.
-        flat = grid.header["space directions"]
+    if flat:
+        plane = {"space directions": lps[:2, :2].T, "space origin": lps[:2, 3]}
+        plane = grid.header if isinstance(grid.header, dict) else plane
         del header["space"]
         header |= {
-            **grid.header,
-            "space directions": np.vstack([flat, np.full((len(others), 2), np.nan)]),
+            "space dimension": 2,
+            "space origin": plane["space origin"],
+            "space directions": np.vstack(
+                [plane["space directions"], np.full((len(others), 2), np.nan)]
+            ),
             "kinds": ["domain"] * 2 + others,
         }
         array = array[:, :, 0]

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from pydantic import (
     BaseModel,
     ConfigDict,
-    NegativeInt,
     NonNegativeInt,
     PositiveFloat,
     ValidationError,
@@ -17,7 +16,7 @@ from pydantic import (
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings, explain
 from napari_fcm.io.files import digest
-from napari_fcm.pipeline.passes import Pass
+from napari_fcm.pipeline.passes import Pass, SliceAxes
 
 FORMAT_VERSION = 1
 SETTINGS_SUFFIX = "_settings.json"
@@ -28,6 +27,11 @@ class _Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
+def relative_path(path: Path, folder: Path) -> str:
+    path, folder = path.parent.resolve() / path.name, folder.resolve()
+    return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()
+
+
 class FileRef(_Strict):
     """An input. `path` is relative to the settings file, so that the two can move together."""
 
@@ -36,13 +40,7 @@ class FileRef(_Strict):
 
     @classmethod
     def of(cls, path: Path, folder: Path) -> "FileRef":
-        same_drive = path.resolve().anchor == folder.resolve().anchor
-        place = (
-            os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
-            if same_drive
-            else path
-        )
-        return cls(path=Path(place).as_posix(), sha256=digest(path))
+        return cls(path=relative_path(path, folder), sha256=digest(path))
 
 
 class Layout(_Strict):
@@ -57,17 +55,18 @@ class Record(_Strict):
     format_version: int = FORMAT_VERSION
     package_version: str = ""
     settings: Settings
-    slice_axes: tuple[NegativeInt, ...] = ()
+    slice_axes: SliceAxes = ()
     only: tuple[NonNegativeInt | None, ...] = ()
     spacing: tuple[PositiveFloat, ...] | None = None
     earlier_passes: tuple[Pass, ...] = ()
     name: str = ""  # the input, as the user gave it
     input: FileRef | None = None
     extra_channels: tuple[FileRef, ...] = ()
-    mask_sha256: str | None = None
+    request_sha256: str | None = None  # of a batch's inputs and options, to tell what is up to date
     layout: Layout = Layout()
     marks: str | None = None  # the file with the mask, examples and fixes
     hand_made: bool = False  # whether the user painted any of those
+    files: tuple[str, ...] = ()  # all that were written with this one
     labels: str | None = None
     labels_sha256: str | None = None
     replaced_sha256: str | None = None  # of the labels before, in case a save was cut short
@@ -76,6 +75,9 @@ class Record(_Strict):
     converged: bool = True
     warnings: tuple[str, ...] = ()
     volumes: tuple[dict[str, Any], ...] = ()
+
+    def as_json(self) -> str:
+        return json.dumps(self.model_dump(mode="json"), indent=2)
 
     @property
     def passes(self) -> tuple[Pass, ...]:

@@ -13,7 +13,7 @@ from napari_fcm.io import files
 from napari_fcm.io.record import FileRef, Record
 from napari_fcm.io.scan import Scan
 from napari_fcm.io.work import Work, chosen_channels, load_marks
-from napari_fcm.pipeline.corrections import ERASED
+from napari_fcm.pipeline.corrections import ERASED, merged
 from napari_fcm.pipeline.result import Result
 
 
@@ -62,7 +62,9 @@ def reopen(work: Work, record: Record, folder: Path) -> Job[tuple[Work, Result]]
     labels = stored_labels(record, folder, work.source)
     assert labels is not None
     fixes = np.zeros(labels.shape, np.int16) if work.fixes is None else work.fixes.astype(np.int16)
-    differs = labels != np.where(fixes != 0, np.maximum(fixes, 0), result.labels)
+    differs = labels != np.where(
+        fixes != 0, merged(np.maximum(fixes, 0), work.settings), result.labels
+    )
     if differs.any():
         fixes[differs] = np.where(labels[differs] > 0, labels[differs].astype(np.int16), ERASED)
         work = replace(work, fixes=fixes)

@@ -1,7 +1,6 @@
 """Saving work as a set of files, written together."""
 
 import glob
-import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,10 +12,11 @@ from typing import Any
 import imageio.v3 as iio
 import numpy as np
 
+from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Array
 from napari_fcm.io import files
-from napari_fcm.io.atomic import staged
-from napari_fcm.io.record import SETTINGS_SUFFIX, FileRef, Record, read_record
+from napari_fcm.io.atomic import remove, staged, write_text
+from napari_fcm.io.record import SETTINGS_SUFFIX, FileRef, Record, read_record, relative_path
 from napari_fcm.io.tables import itksnap_colours
 from napari_fcm.io.thumbnail import three_planes
 from napari_fcm.io.work import Work, save_marks
@@ -47,6 +47,14 @@ class Destination:
         record = self.record()
         path = self.folder / record.labels if record and record.labels else next(found, None)
         return files.digest(path) if path and path.exists() else None
+
+    def follow_input(self, record: Record, path: Path) -> None:
+        """Point the record at its input again, after one of them has moved."""
+        if record.input and record.input.path != (now := relative_path(path, self.folder)):
+            moved = record.model_copy(
+                update={"input": FileRef(path=now, sha256=record.input.sha256)}
+            )
+            write_text(self.record_path, moved.as_json())
 
     def accept_labels(self) -> None:
         self.known_labels = self.labels_digest()
@@ -95,16 +103,17 @@ def _record(work: Work, to: Destination, segmenter: Segmenter, sums: Sequence[Ar
 
 @dataclass
 class Saving:
-    """A save in progress. Write the arrays to the two paths, and then call `describe`."""
+    """A save in progress. Write to the paths, and then call `describe`."""
 
     labels: Path
     memberships: Path | None
+    dicom_seg: Path | None
     describe: Callable[..., Record]
 
 
 @contextmanager
 def saving(
-    work: Work, to: Destination, suffix: str, *, memberships: bool = True
+    work: Work, to: Destination, suffix: str, *, memberships: bool = True, dicom_seg: bool = False
 ) -> Iterator[Saving]:
     """Stage a scan's files, and then move them into place.
 
@@ -112,28 +121,38 @@ def saving(
     work, and shows as unfinished.
     """
     sources = [each.path for each in (work.scan, *work.extra_channels) if each.path]
-    marks = work.marks
+    earlier = to.record()
+    ours, written = set(earlier.files if earlier else ()), []
     with staged(to.folder, [*sources, *to.inputs]) as place:
-        marks_path = place(to.marks_path.name) if marks else None
-        record_path, colours = place(to.record_path.name), place(f"{to.stem}_itksnap.txt")
-        picture = place(to.stem + THUMBNAIL_SUFFIX)
-        memberships_path = place(f"{to.stem}_memberships{suffix}") if memberships else None
-        labels_path = place(f"{to.stem}_labels{suffix}")
+
+        def output(ending: str) -> Path:
+            name = to.stem + ending
+            if name not in ours and (to.folder / name).exists():
+                raise InputError(f"{name} exists, but is not from napari-fcm. Move it away first.")
+            written.append(name)
+            return place(name)
+
+        marks_path = place(to.marks_path.name) if work.marks else None
+        record_path = place(to.record_path.name)
+        colours, picture = output("_itksnap.txt"), output(THUMBNAIL_SUFFIX)
+        segmentation = output("_seg.dcm") if dicom_seg else None
+        memberships_path = output(f"_memberships{suffix}") if memberships else None
+        labels_path = output(f"_labels{suffix}")
 
         def describe(
             segmenter: Segmenter, labels: Any, sums: Sequence[Array], **about: Any
         ) -> Record:
             if marks_path:
-                save_marks(marks_path, **marks)
-            before = to.folder / labels_path.name
-            written = {
+                save_marks(marks_path, **work.marks)
+            about |= {
                 "marks": marks_path and marks_path.name,
+                "files": tuple(written),
                 "labels": labels_path.name,
                 "labels_sha256": files.digest(labels_path),
-                "replaced_sha256": files.digest(before) if before.exists() else None,
+                "replaced_sha256": to.known_labels,
             }
-            record = _record(work, to, segmenter, sums).model_copy(update=written | about)
-            record_path.write_text(json.dumps(record.model_dump(mode="json"), indent=2))
+            record = _record(work, to, segmenter, sums).model_copy(update=about)
+            record_path.write_text(record.as_json())
             used = sorted({row["label"] for row in record.volumes})
             colours.write_text(itksnap_colours(work.settings, used), encoding="utf-8")
             inputs = work.source.inputs()
@@ -143,32 +162,43 @@ def saving(
             iio.imwrite(picture, planes, plugin="pillow")
             return record
 
-        yield Saving(labels_path, memberships_path, describe)
+        yield Saving(labels_path, memberships_path, segmentation, describe)
+        if to.edited_elsewhere():
+            raise InputError(f"{labels_path.name} was edited in the meantime, and is kept.")
+        # What is not written again would describe labels that are gone.
+        for name in ours - set(written):
+            if name.startswith(to.stem) and Path(name).name == name:
+                remove(to.folder / name)
+    to.accept_labels()
 
 
 def save(
-    work: Work, result: Result, to: Destination, *, memberships: bool = True, **about: Any
+    work: Work,
+    result: Result,
+    to: Destination,
+    *,
+    memberships: bool = True,
+    dicom_seg: bool = False,
+    **about: Any,
 ) -> Record:
     """Save a result that includes the work's fixes. `about` sets fields of the record."""
     grid = work.source.grid
     with (
-        saving(work, to, grid.suffix, memberships=memberships) as staged_files,
+        saving(work, to, grid.suffix, memberships=memberships, dicom_seg=dicom_seg) as paths,
         ThreadPoolExecutor(1) as pool,
     ):
-        large = staged_files.memberships and pool.submit(
-            files.write_in_place, staged_files.memberships, result.memberships, grid
+        large = paths.memberships and pool.submit(
+            files.write_in_place, paths.memberships, result.memberships, grid
         )
-        files.write_in_place(staged_files.labels, result.labels, grid, work.settings)
+        if paths.dicom_seg:
+            from napari_fcm.io.dicom import write_segmentation
+
+            write_segmentation(paths.dicom_seg, result.labels, work.scan, work.settings)
+        files.write_in_place(paths.labels, result.labels, grid, work.settings)
         fit = replace(result.segmenter, converged=result.converged)
-        sums = work.tallies(result.labels, result.memberships)
-        record = staged_files.describe(fit, result.labels, sums, **about)
+        record = paths.describe(
+            fit, result.labels, work.tallies(result.labels, result.memberships), **about
+        )
         if large:
             large.result()
     return record
-
-
-def save_dicom_seg(work: Work, labels: Array, to: Destination) -> None:
-    from napari_fcm.io.dicom import write_segmentation
-
-    with staged(to.folder, to.inputs) as place:
-        write_segmentation(place(f"{to.stem}_seg.dcm"), labels, work.scan, work.settings)

@@ -49,9 +49,19 @@ class Scan:
             channels, mask=mask, spacing=self.grid.spacing, channel_axis=0, frame_axes=frames
         )
 
+    def as_labels(self) -> Any:
+        """The first channel; or for a picture in colour, a number per colour, with black as 0."""
+        channels = self.inputs().channels
+        if not self.rgb or len(channels) == 1:
+            return channels[0]
+        colours, numbers = np.unique(
+            np.einsum("c...,c->...", channels, [65536, 256, 1]), return_inverse=True
+        )
+        return numbers + bool(colours[0])
+
     def aligned(self, other: "Scan", name: str) -> Any:
-        """The first channel of a mask or reference, checked to lie on this scan's grid."""
-        return self.grid.adopt(other.grid, other.channels[0], name)
+        """A mask or reference, checked to lie on this scan's grid."""
+        return self.grid.adopt(other.grid, other.as_labels(), name)
 
     def with_channels(self, others: Sequence["Scan"]) -> "Scan":
         if not others:

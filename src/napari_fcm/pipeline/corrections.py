@@ -15,6 +15,12 @@ from napari_fcm.pipeline.segmenter import Labelled
 ERASED = -1
 
 
+def merged(labels: Array, settings: Settings) -> Array:
+    for source, target in settings.merges:
+        labels = np.where(labels == source, target, labels).astype(labels.dtype)
+    return labels
+
+
 def dense(labelled: Labelled, settings: Settings) -> tuple[Array, Array]:
     """3D labels and memberships, after the merges."""
     u, labels = labelled.u, strongest(labelled.u)
@@ -24,7 +30,7 @@ def dense(labelled: Labelled, settings: Settings) -> tuple[Array, Array]:
             moved = u[source - 1].copy()
             u[source - 1] = 0
             u[target - 1] += moved
-            labels[labels == source] = target
+        labels = merged(labels, settings)
         _lead(u, labels, np.nonzero(strongest(u) != labels))
     return unpack(labels[None], labelled.mask)[0], unpack(u, labelled.mask)
 

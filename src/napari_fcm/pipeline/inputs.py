@@ -52,6 +52,17 @@ class Volume:
             [axis[part] for axis, part in zip(self.positions, box, strict=True)],
         )
 
+    def cropped(self) -> "Volume":
+        """The mask's box. A lazy mask is read once per axis, and never whole."""
+        if self.mask is None:
+            return self
+        marked = self.mask if self.mask.dtype == bool else abs(self.mask) > 0.5
+        used = [
+            np.flatnonzero(np.asarray(marked.any(axis=others)))
+            for others in ((1, 2), (0, 2), (0, 1))
+        ]
+        return self.part([slice(axis[0], axis[-1] + 1) for axis in used]) if len(used[0]) else self
+
     def voxels(self) -> Voxels:
         """The finite voxels inside the mask, in the image's own type."""
         channels = np.asarray(self.channels)

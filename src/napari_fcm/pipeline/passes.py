@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NegativeInt, NonNegativeInt, PositiveFloat
@@ -15,12 +16,15 @@ from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.run import ready, segment_job
 
+# Axes, counted from the last, along which each slice is fitted on its own.
+SliceAxes = tuple[NegativeInt, ...] | Literal["thickest"]
+
 
 class Pass(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     settings: Settings
-    slice_axes: tuple[NegativeInt, ...] = ()  # from the last axis: fit each slice on its own
+    slice_axes: SliceAxes = ()
     only: tuple[NonNegativeInt | None, ...] = ()  # one slice: its index, and None along its axes
     spacing: tuple[PositiveFloat, ...] | None = None  # of the fit, if the size was entered later
 
@@ -28,9 +32,13 @@ class Pass(BaseModel):
         beyond = any(at and at >= size for at, size in zip(self.only, inputs.shape, strict=False))
         if beyond or len(self.only) > len(inputs.shape):
             raise InputError(f"The saved slices do not exist in an image of shape {inputs.shape}.")
-        sliced = {
-            len(inputs.shape) + axis for axis in self.slice_axes if -axis <= len(inputs.shape)
-        }
+        count = len(inputs.shape)
+        if self.slice_axes != "thickest":
+            sliced = {count + axis for axis in self.slice_axes if -axis <= count}
+        elif len(inputs.space_axes) == 3:
+            sliced = {max(inputs.space_axes, key=lambda axis: round(inputs.spacing[axis], 4))}
+        else:
+            sliced = set()
         spacing = as_spacing(self.spacing or inputs.spacing, len(inputs.shape))
         return replace(
             inputs, spacing=spacing, frame_axes=tuple(sorted({*inputs.frame_axes, *sliced}))

@@ -14,7 +14,7 @@ from napari_fcm.core.checks import as_marks
 from napari_fcm.core.distances import centre_gaps
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, finish
-from napari_fcm.pipeline.corrections import ERASED, pin, with_room_for
+from napari_fcm.pipeline.corrections import ERASED, merged, pin, with_room_for
 from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.segmenter import Segmenter
 
@@ -135,7 +135,7 @@ class Result:
         labels, memberships = self.labels, with_room_for(self.memberships, int(marks.max()))
         if not in_place:
             labels, memberships = labels.copy(), memberships.copy()
-        pin(labels, memberships, where, marks[where])
+        pin(labels, memberships, where, merged(marks[where], self.settings))
         if self.fixes is not None:
             marks = np.where(marks != 0, marks, self.fixes)
         return replace(self, labels=labels, memberships=memberships, fixes=marks)

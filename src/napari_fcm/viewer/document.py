@@ -15,7 +15,7 @@ from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import AFTER_FIT, MAX_CLASSES, Settings
 from napari_fcm.core.types import Array
 from napari_fcm.io.work import Work
-from napari_fcm.pipeline.corrections import ERASED
+from napari_fcm.pipeline.corrections import ERASED, merged
 from napari_fcm.pipeline.result import Result
 from napari_fcm.viewer.history import History
 from napari_fcm.viewer.outputs import EXAMPLES, FIXES, LABELS, Outputs
@@ -72,9 +72,9 @@ class Document:
     def classes(self) -> list[int]:
         """The labels that can be painted: fitted, then hand-drawn."""
         settings = self.current.settings
-        merged = {source for source, _ in settings.merges}
+        gone = {source for source, _ in settings.merges}
         count = max(settings.n_classes, len(settings.class_names), self._highest_fix)
-        return [label for label in range(1, count + 1) if label not in merged]
+        return [label for label in range(1, count + 1) if label not in gone]
 
     @property
     def labels(self) -> Array:
@@ -99,15 +99,15 @@ class Document:
 
     def _labels_of(self, run: Run) -> Array:
         labels, where = run.labels.reshape(-1).copy(), np.flatnonzero(self.fixes != 0)
-        labels[where] = np.maximum(self.fixes.reshape(-1)[where], 0)
+        labels[where] = merged(np.maximum(self.fixes.reshape(-1)[where], 0), run.settings)
         return labels
 
     def _apply(self, step: _Step, forward: bool) -> None:
         run, left = step.runs[forward], self.run
         self.fixes.reshape(-1)[step.where] = step.fixes[forward]
         self.run, self._expected = run, self._labels_of(run)
-        if left is not None and run is not left and not forward and self._same_classes(left, run):
-            # Undo takes back a run, not the names and colours that were chosen after it.
+        if left is not None and run is not left and self._same_classes(left, run):
+            # Names and colours belong to no one run, and stay through new runs and their undoing.
             run.restyle(
                 class_names=left.settings.class_names, class_colors=left.settings.class_colors
             )
@@ -186,6 +186,10 @@ class Document:
             self._perform(step)
 
     def _show(self) -> None:
+        if self.current.settings.merges and self.layer is not None:
+            self.layer.data[...] = self._expected.reshape(
+                self.source.shape
+            )  # A merged label was painted.
         run, self._highest_fix = self.current, int(self.fixes.max())
         run.show_fixes(self.fixes)
         for _ in self.outputs.show_memberships(run.result.memberships, run.settings, add=False):
@@ -220,18 +224,29 @@ class Document:
                 class_names=(*map(run.settings.name, fitted), *map(old.name, drawn)),
                 class_colors=(*map(run.settings.color_of, fitted), *map(old.color_of, drawn)),
             )
-        return where, successors[values]
+        # Fixes are followed from the run that they were made on, so that 3 → 2 → 3 loses nothing.
+        flat, followed = self.fixes.reshape(-1), successors[values]
+        own = values <= old.n_classes
+        for origin, at, first, latest in self.run.inherited:
+            untouched = flat[at] == latest
+            places = np.searchsorted(where, at[untouched])
+            followed[places], own[places] = run.successors(origin, [])[first[untouched]], False
+            run.inherited.append((origin, at[untouched], first[untouched], followed[places]))
+        run.inherited.append((self.run, where[own], values[own], followed[own]))
+        return where, followed
 
-    def commit(self, run: Run, merged: tuple[int, int] | None = None) -> Iterator[None]:
+    def commit(self, run: Run, saved_fixes: Array | None = None) -> Iterator[None]:
         """Show a new run as one undo step. This yields between layers, to keep a window alive."""
         self.sync()
         where, fixes = _NOWHERE, _NOWHERE
-        if self.run is None:
-            self.run = run
+        self.run = self.run or run
+        if saved_fixes is not None:
+            where = np.flatnonzero(saved_fixes)
+            fixes = saved_fixes.reshape(-1)[where]
         elif run.settings.n_classes != self.run.settings.n_classes:
             where, fixes = self._followed_fixes(run)
-        elif merged:
-            where, fixes = np.flatnonzero(self.fixes == merged[0]), np.array(merged[1])
+        else:
+            run.inherited = self.run.inherited
         step = self._step(where, fixes, run)
         if self.layer is not None:
             self._perform(step)

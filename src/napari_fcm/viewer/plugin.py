@@ -22,7 +22,7 @@ from napari_fcm.viewer.source import plain_grid
 
 LayerData = tuple[Any, dict[str, Any], str]
 
-_LABELS_NAME = re.compile(r"(?<![a-z])(labels?|(brain)?mask|a?seg|truth)$", re.IGNORECASE)
+_LABELS_NAME = re.compile(r"(?<![a-z])(labels?|(brain)?mask|roi|a?seg|truth)$", re.IGNORECASE)
 _CHANNEL_COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 
 

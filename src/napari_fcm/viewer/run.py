@@ -10,7 +10,7 @@ from napari_fcm.core.layout import sample_ranks
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, finish
 from napari_fcm.io.work import Work
-from napari_fcm.pipeline.corrections import with_room_for
+from napari_fcm.pipeline.corrections import merged, with_room_for
 from napari_fcm.pipeline.result import Result
 
 _MATCHING_SAMPLE = 100_000
@@ -26,6 +26,8 @@ class Run:
             result.segmenter,
         )
         self.warnings = result.warnings
+        # Fixes that came from runs with other class counts: that run, where, and labels then and now.
+        self.inherited: list[tuple[Run, Array, Array, Array]] = []
         self._result: Result | None = result
         self._displaced: tuple[Array, Array] | None = None
 
@@ -78,7 +80,7 @@ class Run:
 
     def show_fixes(self, fixes: Array) -> None:
         where = np.flatnonzero(fixes != 0)
-        values = fixes.reshape(-1)[where]
+        values = merged(fixes.reshape(-1)[where], self.settings)
         memberships = with_room_for(self.result.memberships, int(values.max(initial=0)))
         if memberships is not self.result.memberships:
             self._result = replace(self.result, memberships=memberships)

@@ -65,7 +65,7 @@ def examples_layer(document: Document, data: Array | None = None) -> Any:
     if (layer := outputs.get(EXAMPLES)) is None or data is not None:
         blank = np.zeros(document.source.shape, np.uint8)
         layer = outputs.add_labels(
-            EXAMPLES, blank if data is None else data.astype(np.uint8), opacity=1
+            EXAMPLES, blank if data is None else data.astype(np.uint8), opacity=0.9, visible=False
         )
         layer.events.paint.connect(lambda event: document.edited.emit())
         if document.run is not None and document.layer is not None:
@@ -74,6 +74,10 @@ def examples_layer(document: Document, data: Array | None = None) -> Any:
 
 
 def mask_layer(document: Document, mask: Array) -> Any:
+    if document.mask_is_painted and (painted_on := document.outputs.get(MASK)) is not None:
+        painted_on.name += " (painted)"
+        document.outputs.release(MASK)
+    document.mask_is_painted = False
     layer = document.outputs.add_labels(MASK, mask.astype(np.uint8), visible=False, opacity=0.3)
 
     def painted(event: Any) -> None:
@@ -133,9 +137,8 @@ def add_class(document: Document) -> int:
     return label
 
 
-def revised(document: Document, **changes: Any) -> Work:
-    """The current work with settings changed that act after the fit, in all its passes."""
-    work = document.current.work
+def revised(work: Work, **changes: Any) -> Work:
+    """Work with settings changed that act after the fit, in all its passes."""
     passes = (
         each.model_copy(update={"settings": each.settings.replace(**changes)})
         for each in work.passes
@@ -143,15 +146,15 @@ def revised(document: Document, **changes: Any) -> Work:
     return replace(work, passes=tuple(passes))
 
 
-def merge(document: Document, source: int, target: int) -> Work | None:
-    """Merge a hand-drawn class at once. For a fitted one, return the work that merges it."""
+def merge_drawn(document: Document, source: int, target: int) -> bool:
+    """Merge a hand-drawn class at once. A fitted one needs a run with `merges`, and gives False."""
     settings = document.current.settings
     if source == target:
         raise InputError("Choose two different classes to merge.")
     if source > settings.n_classes:
         document.sync()
         document.fix(np.flatnonzero(document.fixes == source), target)
-        return None
+        return True
     if target > settings.n_classes:
         raise InputError("A fitted class cannot join a hand-drawn one. Merge the other way round.")
-    return revised(document, merges=(*settings.merges, (source, target)))
+    return False

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
+from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
 from napari_fcm.io.saving import Destination
 from napari_fcm.io.work import Work
@@ -96,6 +97,8 @@ class Workspace:
 
     def __init__(self, viewer: Any) -> None:
         self._viewer = proxy(viewer)
+        self.settings = Settings()  # of the last run, for panels that open later
+        self.choices: dict[str, Any] = {}  # what the Segment panel had chosen with each image
         self._projects: dict[tuple[Any, ...], Project] = {}
         viewer.layers.events.removing.connect(self._before_removal)
         viewer.layers.events.removed.connect(self._after_removal)
@@ -125,6 +128,7 @@ class Workspace:
             project.document.sync()
 
     def _after_removal(self, event: Any) -> None:
+        self.choices.pop(str(event.value.unique_id), None)
         for key, project in list(self._projects.items()):
             project.document.outputs.forget_deleted()
             if project.document.source.layer is event.value:

@@ -113,7 +113,7 @@ class BatchPanel(Panel):
                     "Channels from other files need the shell: napari-fcm segment --channel."
                 )
             layout = work.layout
-        step = Pass(settings=settings, slice_axes=(-3,) if slices else ())
+        step = Pass(settings=settings, slice_axes="thickest" if slices else ())
         return Plan(step, layout, scheduler=self.scheduler.value.strip() or None)
 
     def _run(self) -> None:
@@ -157,7 +157,7 @@ class BatchPanel(Panel):
         if not self.results:
             raise InputError("There are no results yet. Run the batch, or list a folder's results.")
         panel, before = segment_panel(self.viewer), self._reviewed
-        if panel.controller.busy or panel.filing.saver.busy:
+        if panel.controller.busy or panel.filing.busy:
             raise InputError("The Segment panel is still working. Try again in a moment.")
 
         def move_on() -> None:

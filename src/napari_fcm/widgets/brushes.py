@@ -12,6 +12,7 @@ from napari_fcm.viewer import tools
 from napari_fcm.viewer.outputs import EXAMPLES
 from napari_fcm.widgets.controller import Controller
 from napari_fcm.widgets.parts import Connections, button, form, row
+from napari_fcm.widgets.previewing import Previewer
 
 FIX, SMART, EXAMPLE = "Fix brush", "Smart fix", "Examples"
 _TOOLTIPS = {
@@ -25,7 +26,8 @@ _SMART_RADIUS_VOXELS = 10
 class Brushes:
     label_changed = Signal(int)
 
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, previewer: Previewer) -> None:
+        self._previewer = previewer
         self._controller, self._guarded = controller, controller.status.guarded
         self.label, self.tool = 1, ""
         self.keys: dict[str, Any] = {str(n): partial(self.pick, n) for n in range(1, 10)}
@@ -43,6 +45,8 @@ class Brushes:
         self._radius_form.native.hide()
         self.widgets = row(*self.buttons.values()), self._radius_form
         controller.changed.connect(self._follow_layers)
+        controller.committed.connect(self._return_to_labels)
+        previewer.checkbox.native.toggled.connect(self._preview_toggled)
         controller.panel.at_end(self._let_go)
 
     def pick(self, label: int) -> None:
@@ -51,6 +55,18 @@ class Brushes:
         if document is not None and label in document.classes:
             for layer in self._bound:
                 layer.selected_label = label
+
+    def _return_to_labels(self) -> None:
+        """A run is undone on the labels layer, so that is where Ctrl+Z must go next."""
+        if self.tool == EXAMPLE:
+            self._toggle(EXAMPLE)
+        selection = self._controller.viewer.layers.selection
+        if selection.active in self._bound[1:]:
+            selection.active = self._bound[0]
+
+    def _preview_toggled(self, on: bool) -> None:
+        if on and self.tool in (FIX, SMART):  # The preview hides the layer that they paint on.
+            self._toggle(self.tool)
 
     def _picked_in_napari(self, event: Any) -> None:
         self.label = int(event.source.selected_label)
@@ -112,14 +128,18 @@ class Brushes:
         self._put_down()
         for layer in self._bound:
             layer.mode = "pan_zoom"
+        for examples in self._bound[1:]:
+            examples.visible = False
         if name == was:
             return
         document = self._controller.document
         document.current  # noqa: B018 - refuses if there is no result
         layer = tools.examples_layer(document) if name == EXAMPLE else document.layer
+        assert layer is not None
         self._controller.viewer.layers.selection.active = layer
         layer.visible, layer.mode = True, "pan_zoom" if name == SMART else "paint"
         if name != EXAMPLE:
+            self._previewer.stop()
             self._dragging = (
                 layer,
                 partial(tools.fix_brush, document) if name == FIX else self._smart_drag,

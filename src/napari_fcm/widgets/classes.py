@@ -118,7 +118,7 @@ class ClassList:
         slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
 
         def slid(notch: int) -> None:
-            settings = self._controller.document.current.settings
+            settings = self._controller.latest.settings
             balance = list(settings.balance or (0.0,) * settings.n_classes)
             balance[label - 1] = notch / _NOTCHES
             self._moved(tuple(balance))

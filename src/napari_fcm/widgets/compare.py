@@ -9,11 +9,13 @@ from qtpy.QtWidgets import QGridLayout, QWidget
 
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.methods import METHODS
+from napari_fcm.core.settings import Settings
 from napari_fcm.io.thumbnail import palette
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.compare import Comparison, compare_job
 from napari_fcm.pipeline.run import announced
 from napari_fcm.viewer.outputs import Outputs
+from napari_fcm.viewer.workspace import Workspace
 from napari_fcm.widgets.layer_box import LayerBox, is_marks
 from napari_fcm.widgets.panel import Panel
 from napari_fcm.widgets.parts import Text, button, column, form, row, scrolling
@@ -40,8 +42,14 @@ def _grid(widgets: list[Any], per_row: int, holder: QWidget) -> QWidget:
 class ComparePanel(Panel):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer)
-        guarded = self.status.guarded
-        self.sources, self.form = SourceForm(self), SettingsForm(without=("method",))
+        guarded, workspace = self.status.guarded, Workspace.of(self.viewer)
+        self.sources, self.form = (
+            SourceForm(self, dict(workspace.choices)),
+            SettingsForm(without=("method",)),
+        )
+        self.form.show(
+            Settings.of(preset=workspace.settings.preset, n_classes=workspace.settings.n_classes)
+        )
         self.form.refused.connect(self.status.warn)
         self.reference = LayerBox(self, "Reference", "The true labels, to score against.", is_marks)
         self.methods = {
@@ -131,6 +139,8 @@ class ComparePanel(Panel):
     def add_layers(self) -> None:
         assert self._shown is not None
         outputs, settings = self._shown[0], self._shown[1].settings
+        if outputs.source.layer not in self.viewer.layers:
+            raise InputError("The image of this comparison has been closed.")
         for result in self.results:
             outputs.add_labels(
                 result.method, result.labels.copy(), visible=result is self.results[-1]

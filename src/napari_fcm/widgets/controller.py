@@ -1,6 +1,7 @@
 """What the Segment panel does: it starts jobs, and puts their results into the viewer."""
 
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ from qtpy.QtCore import QTimer
 
 from napari_fcm.batch.blocks import is_oversized
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.types import Job
+from napari_fcm.core.types import Array, Job
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.passes import followed_by, run_passes
 from napari_fcm.pipeline.result import Result
@@ -20,7 +21,7 @@ from napari_fcm.viewer import tools
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.large import LargeRun
 from napari_fcm.viewer.origin import PRESET
-from napari_fcm.viewer.outputs import LABELS, MASK
+from napari_fcm.viewer.outputs import LABELS
 from napari_fcm.viewer.run import Run
 from napari_fcm.viewer.workspace import Project, Workspace
 from napari_fcm.widgets.panel import Panel
@@ -42,17 +43,26 @@ def _run_job(work: Work, base: Result | None) -> Job[Run]:
 class Controller:
     changed = Signal()  # another document is chosen, or the chosen one has changed
     committed = Signal()
+    abandoned = Signal()  # a job was cancelled, or failed
 
     def __init__(self, panel: Panel, sources: SourceForm, form: SettingsForm) -> None:
         self.panel, self.sources, self.form = panel, sources, form
         self.viewer, self.status, self.worker = panel.viewer, panel.status, panel.worker
         self.workspace = Workspace.of(self.viewer)
         self._watched = Connections()
+        self._pending: tuple[Document, Work] | None = None
+        self._followed: weakref.ref[Run] | None = None
         self._steps: list[Iterator[None]] = []
         self._timer = QTimer(panel.native)
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self.status.guarded(self._next_step))
         sources.image_changed.connect(self.choose)
+        sources.image.box.native.activated.connect(
+            self.status.guarded(lambda _: self.bring_forward())
+        )
+        self.worker.failed.connect(lambda _: self.abandoned.emit())
+        self.status.cancel.native.clicked.connect(lambda: self.abandoned.emit())
+        self.abandoned.connect(self.changed.emit)
         panel.connections.add(self.viewer.layers.events.removed, self._layer_removed)
         panel.at_end(self._watched.clear)
         panel.at_end(self._steps.clear)
@@ -86,19 +96,43 @@ class Controller:
     def is_large(self) -> bool:
         return (project := self._with_result()) is not None and project.large is not None
 
+    @property
+    def latest(self) -> Work:
+        """The work of the run under way, or else of the result. Corrections build on this."""
+        document = self.document
+        if self._pending is not None and self._pending[0] is document and self.busy:
+            return self._pending[1]
+        return document.current.work
+
     def choose(self) -> None:
         """Follow the image that is now chosen."""
         self._watched.clear()
+        self._followed = None
         if (layer := self.sources.image.layer) is not None:
             with suppress(InputError):  # Axes that make no sense are reported on Segment.
-                document = self.document
-                self._watched.add(document.changed, self.changed.emit)
-                self.sources.mask.layer = document.outputs.get(MASK) or self.sources.mask.layer
-                if document.run is not None:
-                    self.form.show(document.run.settings)
-                elif PRESET in layer.metadata:
+                self._watched.add(self.document.changed, self._document_changed)
+                if self.document.run is None and PRESET in layer.metadata:
                     self.form.show(self.form.settings.replace(preset=layer.metadata[PRESET]))
+        self._document_changed()
+
+    def _document_changed(self) -> None:
+        """After an undo, or on another image, the form shows the run that is on screen."""
+        document = self.shown
+        if document is not None and self._followed != (run := weakref.ref(document.current)):
+            if not self.busy:
+                self.form.show(document.current.settings)
+                self.status.say("")
+            self._followed = run
         self.changed.emit()
+
+    def bring_forward(self) -> None:
+        """Put the chosen image and its results on top, so that nobody paints blind."""
+        source, layers = self.sources.source, self.viewer.layers
+        own = {source.layer, *source.extras, *self.document.outputs.all()}
+        layers.move_multiple(
+            [index for index, layer in enumerate(layers) if layer in own], len(layers)
+        )
+        layers.selection.active = self.document.layer or source.layer
 
     def _layer_removed(self, event: Any) -> None:
         self.changed.emit()
@@ -106,9 +140,14 @@ class Controller:
     def asked(self) -> Work:
         """The work that the controls describe now."""
         document = self.document
-        return self.sources.work(
-            document.carried(self.form.settings), examples=tools.examples_of(document)
-        )
+        settings, examples = document.carried(self.form.settings), tools.examples_of(document)
+        fitted = document.run.settings.n_classes if document.run else 0
+        if examples is not None and ((examples > settings.n_classes) & (examples <= fitted)).any():
+            raise InputError(
+                f"There are examples of classes above {settings.n_classes}. Erase them, or delete "
+                "the examples layer, to use fewer classes."
+            )
+        return self.sources.work(settings, examples=examples)
 
     def segment(self, **changes: Any) -> None:
         project, work = self.project, self.asked()
@@ -121,23 +160,16 @@ class Controller:
         base = document.current.unpinned() if len(passes) > 1 else None
         return self.run(replace(work, passes=passes), base=base)
 
-    def run(
-        self,
-        work: Work,
-        *,
-        base: Result | None = None,
-        merged: tuple[int, int] | None = None,
-        then: Callable[[Document], object] | None = None,
-    ) -> None:
+    def run(self, work: Work, *, base: Result | None = None) -> None:
         project, start = self.project, time.perf_counter()
+        self._pending = project.document, work
         self.worker.start(
-            _run_job(work, base),
-            lambda run: self.commit(project, run, time.perf_counter() - start, merged, then),
+            _run_job(work, base), lambda run: self.commit(project, run, time.perf_counter() - start)
         )
 
     def revise(self, **changes: Any) -> None:
         """Run the same fit again, with a change to what acts after it."""
-        self.run(tools.revised(self.document, **changes))
+        self.run(tools.revised(self.latest, **changes))
 
     def _is_open(self, project: Project) -> bool:
         if project.document.source.layer in self.viewer.layers:
@@ -150,7 +182,7 @@ class Controller:
         project: Project,
         run: Run,
         seconds: float,
-        merged: tuple[int, int] | None = None,
+        saved_fixes: Array | None = None,
         then: Callable[[Document], object] | None = None,
     ) -> None:
         def steps() -> Iterator[None]:
@@ -160,7 +192,7 @@ class Controller:
                 yield
             if not self._is_open(project):
                 return
-            yield from document.commit(run, merged)
+            yield from document.commit(run, saved_fixes)
             if not self._is_open(project):
                 return
             if then:
@@ -168,6 +200,9 @@ class Controller:
             chosen = self.sources.image.layer is document.source.layer
             if chosen and self.sources.mask.layer is None and run.work.mask is not None:
                 self.sources.mask.layer = tools.mask_layer(document, run.work.mask)
+            if self._pending is not None and not self.worker.busy:
+                self._pending = None
+            self.workspace.settings = run.settings
             self.committed.emit()
             summary = f"{run.settings.n_classes} classes in {seconds:.2f} s."
             self.status.text.say(" ".join([summary, *run.warnings]), warning=bool(run.warnings))
@@ -179,11 +214,11 @@ class Controller:
         if not self._steps:
             return
         self._timer.setInterval(0)
-        steps = self._steps.pop(0)
+        ended = True
         try:
-            if next(steps, True) is None:
-                self._steps.insert(0, steps)
+            ended = next(self._steps[0], True) is not None
         finally:
+            del self._steps[:ended]
             if self._steps:
                 self._timer.start()
 

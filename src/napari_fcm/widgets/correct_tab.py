@@ -29,7 +29,7 @@ class CorrectTab:
         self._controller, self._previewer = controller, previewer
         self._balance: tuple[float, ...] | None = None
         guarded = controller.status.guarded
-        self.brushes = Brushes(controller)
+        self.brushes = Brushes(controller, previewer)
         self.classes = ClassList(controller, self._drag_balance, guarded(self._commit_balance))
         self.histogram = Histogram(guarded(self._drag_border), guarded(self._commit_balance))
         self.classes.picked.connect(self.brushes.pick)
@@ -109,6 +109,8 @@ class CorrectTab:
                 guarded(lambda: controller.revise(balance=(), merges=(), cleanup=())),
             ),
         )
+        controller.abandoned.connect(self.histogram.clear)
+        controller.abandoned.connect(self._show)
         controller.changed.connect(self._show)
 
     def _show(self) -> None:
@@ -128,9 +130,10 @@ class CorrectTab:
         tools.show_fixes(self._controller.document, shown)
 
     def _drag_border(self, index: int, value: float) -> None:
-        self._drag_balance(
-            borders.balance_for(self._controller.document.current.segmenter.model, index, value)
+        fit = self._controller.document.current.segmenter.with_settings(
+            self._controller.latest.settings
         )
+        self._drag_balance(borders.balance_for(fit.model, index, value))
 
     def _drag_balance(self, balance: tuple[float, ...]) -> None:
         self._balance = balance
@@ -139,7 +142,11 @@ class CorrectTab:
     def _commit_balance(self) -> None:
         balance, self._balance = self._balance, None
         if balance is not None:
-            self._controller.revise(balance=balance)
+            try:
+                self._controller.revise(balance=balance)
+            except InputError:
+                self._previewer.end_drag()
+                raise
 
     def learn(self) -> None:
         if tools.examples_of(self._controller.document) is None:
@@ -162,12 +169,12 @@ class CorrectTab:
 
     def merge(self) -> None:
         pair = self.brushes.label, self.merge_target.native.currentData()
-        if (work := tools.merge(self._controller.document, *pair)) is not None:
-            self._controller.run(work, merged=pair)
+        if not tools.merge_drawn(self._controller.document, *pair):
+            self._controller.revise(merges=(*self._controller.latest.settings.merges, pair))
         self.brushes.pick(pair[1])
 
     def clean(self, label: int | None) -> None:
-        settings = self._controller.document.current.settings
+        settings = self._controller.latest.settings
         if label is not None and not 1 <= label <= settings.n_classes:
             raise InputError("Clean-ups never change what you painted. Choose a fitted class.")
         step = Cleanup(action=self.cleanup.value, size=self.cleanup_size.value, label=label)

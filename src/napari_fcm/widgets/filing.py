@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from napari_fcm.batch.blocks import is_oversized
 from napari_fcm.batch.cohort import destinations
 from napari_fcm.batch.report import write_summary
@@ -18,13 +16,14 @@ from napari_fcm.core.types import Job, Progress, finish
 from napari_fcm.io import files
 from napari_fcm.io.record import SETTINGS_SUFFIX, read_record
 from napari_fcm.io.reopening import reopen, restore
-from napari_fcm.io.saving import Destination, save, save_dicom_seg
+from napari_fcm.io.saving import Destination, save
 from napari_fcm.io.scan import Scan
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.run import announced
 from napari_fcm.viewer import recovery, tools
 from napari_fcm.viewer.document import Document
+from napari_fcm.viewer.origin import ORIGIN, ROLE
 from napari_fcm.viewer.plugin import add_scan
 from napari_fcm.viewer.run import Run
 from napari_fcm.viewer.workspace import Project
@@ -54,6 +53,11 @@ class Filing:
         self._controller = controller
         # A save has a worker of its own, so that neither Cancel nor another job drops it.
         self.saver = controller.panel.new_worker()
+        self._reader = controller.panel.new_worker()
+
+    @property
+    def busy(self) -> bool:
+        return self.saver.busy or self._reader.busy
 
     def open(self, path: Path) -> None:
         """Open an image, or saved work by its settings file."""
@@ -64,9 +68,8 @@ class Filing:
             add_scan(self._controller.viewer, scan)
             self._controller.status.say("")
 
-        return self._controller.worker.start(
-            as_job(lambda: files.read(path), f"Opening {path.name}"), show
-        )
+        self._controller.status.say(f"Opening {path.name}")
+        return self._reader.start(as_job(lambda: files.read(path)), show)
 
     def open_work(
         self, path: Path, then: Callable[[Project], object] = lambda project: None
@@ -130,15 +133,13 @@ class Filing:
             if (mask := work.mask if work.draft_mask is None else work.draft_mask) is not None:
                 controller.sources.mask.layer = tools.mask_layer(document, mask)
                 document.mask_is_painted = recovered is not None or work.draft_mask is not None
-            if work.fixes is not None:
-                document.fix(where := np.flatnonzero(work.fixes), work.fixes.reshape(-1)[where])
             if recovered is None:
                 project.mark_saved(project.hand_made())
             else:
                 project.recovery.adopt(recovered)
                 document.edited.emit()
 
-        controller.commit(project, Run(work, result), seconds, then=add_marks)
+        controller.commit(project, Run(work, result), seconds, work.fixes, add_marks)
 
     def recover(self, path: Path) -> None:
         project, start = self._controller.project, time.perf_counter()
@@ -157,24 +158,25 @@ class Filing:
         document, large, marks = project.document, project.large, project.hand_made()
         snapshot = None if large else project.snapshot()
         name, own = document.source.layer.name, project.saved_as
+        mask = controller.sources.mask.layer
+        users_own = mask is not None and not {ORIGIN, ROLE} & set(mask.metadata)
+        drawn_mask = users_own or marks[0] is not None
 
         def write() -> Destination:
             work = large.work if large else snapshot[0]  # type: ignore[index]
             to = _free_destination(work, name, folder, own)
             earlier = to.record()
-            about: dict[str, Any] = (
-                {"name": earlier.name, "mask_sha256": earlier.mask_sha256} if earlier else {}
-            )
+            to.accept_labels()
+            about: dict[str, Any] = {"name": earlier.name} if earlier else {}
+            if drawn_mask or (
+                to is own and earlier and earlier.hand_made and work.mask is not None
+            ):
+                about["hand_made"] = True
             if snapshot is None:
                 assert large is not None
                 finish(large.save(to))
             else:
-                if dicom_seg:
-                    save_dicom_seg(work, snapshot[1].labels, to)
-                if marks[0] is not None:
-                    about["hand_made"] = True
-                save(work, snapshot[1], to, **about)
-            to.accept_labels()
+                save(work, snapshot[1], to, dicom_seg=dicom_seg, **about)
             write_summary(to.folder)
             return to
 

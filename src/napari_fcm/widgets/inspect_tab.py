@@ -25,13 +25,14 @@ from napari_fcm.widgets.table import Table
 from napari_fcm.widgets.view_controls import ViewControls
 
 UNCERTAINTY, FIELD, CORRECTED = "uncertainty", "bias field", "corrected"
+_CLASSES_ACROSS = 4
 _SETTLE_MS = 120  # lets a run of strokes or undos pass before anything is counted again
 
 
 def _volume_columns(rows: list[Row]) -> dict[str, str]:
     unit = rows[0]["size_unit"]
     sizes = (
-        {"volume_ml": "mL", "weighted_ml": "Weighted"}
+        {"volume_ml": "mL", "weighted_ml": "Weighted mL"}
         if unit == "mm³"
         else {"size": unit}
         if unit
@@ -43,9 +44,9 @@ def _volume_columns(rows: list[Row]) -> dict[str, str]:
         **frame,
         **sizes,
         "share": "Share",
-        "edited_voxels": "Edited",
+        "edited_voxels": "Voxels edited",
         "voxels": "Voxels",
-        "mean_intensity": "Mean",
+        "mean_intensity": "Mean intensity",
     }
 
 
@@ -58,9 +59,7 @@ class InspectTab:
         self._place = -1
         self.views = ViewControls(controller, brushes)
         self.volumes = Table()
-        self.volumes.setToolTip(
-            "Weighted is the sum of the class's memberships, in mL. Edited counts your fixes."
-        )
+        self.volumes.setToolTip("Weighted mL is the sum of the class's memberships.")
         self.doubts, self.regions, self.scores = Table(4, guarded(self._visit)), Table(), Table()
         self.summary = Text()
         self.reference = LayerBox(panel, "Reference", "A layer with the true labels.", is_marks)
@@ -150,7 +149,8 @@ class InspectTab:
 
         def show(found: tuple[Any, Any]) -> None:
             rows, doubt = found
-            self.volumes.fill(rows, _volume_columns(rows))
+            few = len(rows) <= _CLASSES_ACROSS
+            (self.volumes.fill_across if few else self.volumes.fill)(rows, _volume_columns(rows))
             if doubt is None:
                 document.outputs.remove(UNCERTAINTY)
             else:

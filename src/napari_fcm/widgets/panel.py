@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from magicgui.widgets import Container
-from qtpy.QtCore import QEvent, QObject
-from qtpy.QtWidgets import QApplication
+from qtpy.QtCore import QEvent, QObject, QTimer
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow
 
 from napari_fcm.widgets.jobs import Worker
 from napari_fcm.widgets.parts import Connections, Status, native, unwrapped
@@ -27,6 +27,22 @@ class _Lifetime(QObject):
         return False
 
 
+def _share_space(widget: Any) -> None:
+    """Put our docks in tabs. Stacked, none would have room on a laptop."""
+    dock = widget.parent()
+    if isinstance(dock, QDockWidget) and isinstance(window := dock.parent(), QMainWindow):
+        for other in window.findChildren(QDockWidget):
+            if (
+                other is not dock
+                and other.findChild(_Lifetime)
+                and other.isVisible()
+                and not other.isFloating()
+            ):
+                window.tabifyDockWidget(other, dock)
+                dock.raise_()
+                break
+
+
 class Panel(Container[Any]):
     def __init__(self, viewer: Any) -> None:
         super().__init__(labels=False)
@@ -37,6 +53,10 @@ class Panel(Container[Any]):
         self.margins = (4, 4, 4, 0)
         self.native.layout().setSpacing(4)
         self._lifetime = _Lifetime(self.native, self.shut_down)
+        self._docked = QTimer(self.native)
+        self._docked.setSingleShot(True)
+        self._docked.timeout.connect(lambda: _share_space(self.native))
+        self._docked.start(0)
         self.native.destroyed.connect(self.shut_down)
         self.connections.add(QApplication.instance().aboutToQuit, self.shut_down)  # type: ignore[union-attr]
 

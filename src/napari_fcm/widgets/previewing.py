@@ -8,6 +8,7 @@ from psygnal import Signal
 
 from napari_fcm.core.types import Array, Job
 from napari_fcm.io.work import Work
+from napari_fcm.pipeline.corrections import merged
 from napari_fcm.pipeline.passes import key_of
 from napari_fcm.pipeline.run import announced
 from napari_fcm.viewer import tools
@@ -50,6 +51,7 @@ class Previewer:
             changed.connect(self.invalidate)
         controller.sources.image_changed.connect(self.stop)
         controller.committed.connect(self.stop)
+        controller.abandoned.connect(self.end_drag)
         panel.at_end(self.stop)
 
     @property
@@ -63,6 +65,10 @@ class Previewer:
         """Show the result with another balance, while the user drags."""
         self._balance = balance
         self.invalidate()
+
+    def end_drag(self) -> None:
+        if self._balance is not None:
+            self.stop()
 
     def invalidate(self, *_: Any) -> None:
         self._work = None
@@ -109,7 +115,7 @@ class Previewer:
         if self._work is None:
             dragged = self._balance is not None
             self._work = (
-                tools.revised(document, balance=self._balance)
+                tools.revised(self._controller.latest, balance=self._balance)
                 if dragged
                 else self._controller.asked()
             )
@@ -137,7 +143,11 @@ class Previewer:
         same_classes = (
             document.run is not None and document.run.settings.n_classes == settings.n_classes
         )
-        data[key] = np.where(fixes != 0, np.maximum(fixes, 0), labels) if same_classes else labels
+        data[key] = (
+            np.where(fixes != 0, merged(np.maximum(fixes, 0), settings), labels)
+            if same_classes
+            else labels
+        )
         self._painted.append(key)
         outputs.paint_classes(
             PREVIEW, settings, range(1, max(settings.n_classes, len(settings.class_names)) + 1)

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QFileDialog, QMenu, QTabWidget
 
 from napari_fcm.pipeline.run import announced
 from napari_fcm.pipeline.suggest import Suggestion, suggest_job
+from napari_fcm.viewer.workspace import Workspace
 from napari_fcm.widgets.controller import Controller
 from napari_fcm.widgets.correct_tab import CorrectTab
 from napari_fcm.widgets.filing import Filing
@@ -27,7 +28,10 @@ class SegmentPanel(Panel):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer)
         guarded = self.status.guarded
-        self.sources, self.form = SourceForm(self), SettingsForm()
+        self.sources, self.form = (
+            SourceForm(self, Workspace.of(self.viewer).choices),
+            SettingsForm(),
+        )
         self.form.refused.connect(self.status.warn)
         self.controller = controller = Controller(self, self.sources, self.form)
         self.filing, self.previewer = Filing(controller), Previewer(controller)

@@ -1,5 +1,6 @@
 """The controls that say what to segment: image, mask, scope, axes, channels and voxel size."""
 
+from contextlib import suppress
 from typing import Any
 
 from magicgui.widgets import ComboBox, LineEdit
@@ -14,7 +15,7 @@ from napari_fcm.core.settings import Settings
 from napari_fcm.io.units import unit_named
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.passes import Pass
-from napari_fcm.viewer.origin import origin_of
+from napari_fcm.viewer.origin import ROLE, origin_of
 from napari_fcm.viewer.source import Source, guess_axes
 from napari_fcm.widgets.layer_box import LayerBox, is_image, is_marks
 from napari_fcm.widgets.panel import Panel
@@ -29,8 +30,9 @@ class SourceForm:
     changed = Signal()
     image_changed = Signal()
 
-    def __init__(self, panel: Panel) -> None:
-        self._viewer = panel.viewer
+    def __init__(self, panel: Panel, remembered: dict[str, Any]) -> None:
+        """`remembered` keeps the choices that go with each image, by its layer's id."""
+        self._viewer, self._remembered, self._adopting = panel.viewer, remembered, False
         self.image = LayerBox(
             panel, "Image", "The layer to segment.", is_image, self._adopt_image, optional=False
         )
@@ -71,7 +73,22 @@ class SourceForm:
         panel.connections.add(events.inserted, self._inserted)
         for event in (events.removed, events.renamed):
             panel.connections.add(event, self._list_extras)
+        self.changed.connect(self._remember)
         self._adopt_image()
+
+    def _boxes(self) -> list[Any]:
+        return [
+            box.native for box in (self.scope, self.time, self.channel, self.level, self.mask.box)
+        ]
+
+    def _remember(self) -> None:
+        if not self._adopting and (layer := self.image.layer) is not None:
+            chosen = [box.currentData() for box in self._boxes()]
+            self._remembered[str(layer.unique_id)] = chosen, self._ticked()
+
+    def _ticked(self) -> set[str]:
+        items = filter(None, map(self.extras.item, range(self.extras.count())))
+        return {item.data(_ID) for item in items if item.checkState() == Qt.CheckState.Checked}
 
     def _inserted(self, event: Any) -> None:
         """A new image is what the user means to segment, unless it joins the chosen one."""
@@ -83,6 +100,15 @@ class SourceForm:
             and not self._is_sibling(layer)
         ):
             self.image.layer = layer
+        elif (
+            chosen is not None
+            and origin_of(layer)
+            and ROLE not in layer.metadata
+            and "mask" in layer.name.lower()
+        ):
+            with suppress(InputError):  # It may be another image's.
+                self.source.check_overlays(layer, "mask")
+                self.mask.layer = layer
         self._list_extras()
 
     def _is_sibling(self, layer: Any) -> bool:
@@ -113,7 +139,7 @@ class SourceForm:
             )
 
     def _adopt_image(self) -> None:
-        layer = self.image.layer
+        layer, self._adopting = self.image.layer, True
         shape = layer.data.shape[: layer.ndim] if layer else ()
         axes = [(f"{axis} (length {size})", axis) for axis, size in enumerate(shape)]
         for box, guess in zip(
@@ -133,7 +159,12 @@ class SourceForm:
         self.level.visible = len(levels) > 1
         self.extras.clear()
         self._list_extras()
-        self.mask.layer = None
+        self.mask.layer, self.scope.value = None, VOLUME
+        if layer is not None and (earlier := self._remembered.get(str(layer.unique_id))):
+            for box, chosen in zip(self._boxes(), earlier[0], strict=True):
+                box.setCurrentIndex(max(box.findData(chosen), 0))
+            self.tick([each for each in self._viewer.layers if str(each.unique_id) in earlier[1]])
+        self._adopting = False
         self._edited()
 
     def _space_axes(self) -> list[int]:
@@ -145,6 +176,8 @@ class SourceForm:
         ]
 
     def _edited(self) -> None:
+        if self._adopting:
+            return
         layer = self.image.layer
         space = self._space_axes() if layer else []
         self._sliceable = sum(self.source.shape[axis] > 1 for axis in space) > 2
@@ -191,8 +224,7 @@ class SourceForm:
             None if (axis := box.native.currentData()) == _NO_AXIS else axis
             for box in (self.time, self.channel)
         )
-        items = filter(None, map(self.extras.item, range(self.extras.count())))
-        ticked = {item.data(_ID) for item in items if item.checkState() == Qt.CheckState.Checked}
+        ticked = self._ticked()
         extras = tuple(each for each in self._viewer.layers if str(each.unique_id) in ticked)
         return Source(layer, time, channel, self.level.native.currentData() or 0, extras)
 

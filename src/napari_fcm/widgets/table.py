@@ -22,7 +22,7 @@ _VALUE, _INDEX = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.UserRole + 1
 
 class _Cell(QTableWidgetItem):
     def __init__(self, key: str, value: Any, index: int) -> None:
-        if key == "share":
+        if key == "share" and value is not None:
             text = f"{value:.1%}"
         elif isinstance(value, float):
             text = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
@@ -78,6 +78,20 @@ class Table(QTableWidget):
         self.setSortingEnabled(True)
         self.setFixedHeight(ROW_HEIGHT * min(len(shown), self._visible_rows) + 46)
         self.setVisible(bool(records))
+
+    def fill_across(self, records: Sequence[Row], columns: Mapping[str, str]) -> None:
+        """Show a few records as columns under their first field, to fit a narrow panel."""
+        (title, _), *measures = columns.items()
+        self.fill([{}] * len(measures), dict.fromkeys(map(str, range(len(records) + 1)), ""))
+        self.records = list(records)
+        self.setSortingEnabled(False)
+        self.setHorizontalHeaderLabels(
+            ["", *(record[title].replace(" ", "\n", 1) for record in records)]
+        )
+        for row, (key, heading) in enumerate(measures):
+            self.setItem(row, 0, _Cell("", heading, 0))
+            for index, record in enumerate(records):
+                self.setItem(row, index + 1, _Cell(key, record[key], index))
 
     def select(self, index: int) -> None:
         for place in range(self.rowCount()):
