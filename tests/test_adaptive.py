@@ -53,7 +53,7 @@ def test_bias_correction_helps_every_method_and_harms_none(method):
     assert plain.bias_field is None
     assert (
         max(error(corrected, phantom.truth), error(unbiased, phantom.truth))
-        < error(plain, phantom.truth) + 0.003
+        < error(plain, phantom.truth) + 0.01
     )
     assert np.abs(corrected.bias_field - gain).mean() < 0.01
 

@@ -14,6 +14,7 @@ _SAMPLE = 20_000
 _DEGREE = 4
 _BACKGROUND_QUANTILE = 0.1
 _LARGEST_RADIUS = 16
+_NOISE_KEPT = 0.4  # by the smoothing, against what it removes
 _NOISE_MARGIN = 8  # an object is at least this many times the smoothed noise
 # Below this share of the local peak is background, haze included, and above that it is object.
 _BORDER = (0.23, 0.67)
@@ -50,10 +51,12 @@ def _padding(image: Array, mask: Array) -> float | None:
     return float(lowest) if darkest - lowest > 2 * (dark - darkest) else None
 
 
-def _settle(bright: Array, edge: float) -> float:
+def _settle(bright: Array, edge: float, lowest: float) -> float:
     """The nearest threshold that is half the median of what lies above it. `bright` is sorted."""
     for _ in range(50):
-        edge = float(bright[(np.searchsorted(bright, edge) + len(bright) - 1) // 2]) / 2
+        edge = max(
+            float(bright[(np.searchsorted(bright, edge) + len(bright) - 1) // 2]) / 2, lowest
+        )
     return edge
 
 
@@ -80,8 +83,10 @@ def _typical_object(
         return 0, 1
     edge = float(np.average(values, weights=weights))
     bright = np.sort(values[values > edge / 100])
-    edge = _settle(bright, edge)
-    lower = _settle(bright, edge / 4)
+    steepest, edge = edge, _settle(bright, edge, least / 2)
+    if edge == least / 2:  # Point-like spots have no typical brightness, and lead into the noise.
+        return 2 * max(edge, steepest / 8), 2
+    lower = _settle(bright, edge / 4, least / 2)
     distinct = least / 2 < lower < edge / 1.5
     if distinct and _object_count(signal > lower) > 2 * _object_count(signal > edge):
         edge = lower
@@ -112,6 +117,10 @@ class LocalContrast:
         smooth, basis = cls._smoothed(image, mask, grid), Basis.over(mask, positions, _DEGREE)
         background, noise = _background(smooth, mask, basis, positions)
         signal = np.maximum(smooth - basis.evaluate(background, positions), 0) * mask
+        # Sparse counts have no spread on their dark side, but smoothing still removes much of them.
+        noise = max(
+            noise, _NOISE_KEPT * float(np.quantile(np.abs(image - smooth)[mask][::5], 0.68))
+        )
         least = max(_NOISE_MARGIN * noise, 1e-3)
         level, radius = _typical_object(signal, mask, grid, least)
         return cls(basis, background, max(level, least), radius, padding)

@@ -18,6 +18,7 @@ _MEDIAN_OF_ABS_NORMAL = 0.6745
 _IMPULSE_JUMP = 0.15  # of the range
 _CLEAR_JUMP = 0.3  # what it takes to show that an image has impulses at all
 _FEWEST_IMPULSES = 0.003  # line ends and specks look like impulses too, but are rarer
+_CROWDED = 0.015
 _NEGLIGIBLE = 0.003
 _HEAVY = 0.1
 _STRENGTH = 0.6
@@ -65,7 +66,11 @@ def measure(voxels: Voxels) -> Noise:
     median = np.sort(around, axis=1)[:, middle, None]
     direction = np.sign(around[:, middle, None] - median)
     alike = ((beside - median) * direction > departure[:, None] / 3).sum(axis=1) - 1
-    impulses = float(((departure > np.maximum(jump, _CLEAR_JUMP)) & (alike < 2)).any(axis=0).mean())
+    # Fine anatomy has lone voxels too, but not amid uniform surroundings.
+    uniform = (np.abs(beside - median) < jump[:, None] / 2).mean(axis=1) > 0.6
+    impulses = float(
+        ((departure > np.maximum(jump, _CLEAR_JUMP)) & (alike < 2) & uniform).any(axis=0).mean()
+    )
     if impulses >= _FEWEST_IMPULSES:
         # Most windows may hold an impulse, which spoils their second differences.
         return Noise(rough.astype(np.float64), impulses)
@@ -90,6 +95,9 @@ def denoise(voxels: Voxels, noise: Noise, smoothing: float) -> Job[Voxels]:
         yield Progress("Removing impulse noise")
         median = filters.local_median(voxels, 1)
         struck = np.abs(voxels.values - median) > _impulse_jump(noise.sigma)
+        if noise.impulses < _CROWDED:  # Impulses are still rare enough to lie alone.
+            company = filters.local_mean(voxels.holding(struck.astype(np.float32)), 1)
+            struck &= company * len(voxels.neighbourhood.window(1, centre=True)) < 2.5
         voxels = voxels.holding(np.where(struck, median, voxels.values))
     variance, search = noise.variance, _SEARCH[_dimensions(voxels.neighbourhood)]
     for _ in range(_passes(noise)):
@@ -101,7 +109,7 @@ def denoise(voxels: Voxels, noise: Noise, smoothing: float) -> Job[Voxels]:
 
 
 def denoising_reach(grid: Neighbourhood, noise: Noise) -> int:
-    return (2 if noise.impulses else 0) + _passes(noise) * (int(_SEARCH[_dimensions(grid)]) + 1)
+    return (4 if noise.impulses else 0) + _passes(noise) * (int(_SEARCH[_dimensions(grid)]) + 1)
 
 
 def vote(
