@@ -77,8 +77,9 @@ def condition(
         found = noise.measure(voxels)
     if rescale:
         plain, scaling = scaling, scaling.equalised(found.sigma)
-        found = replace(found, sigma=found.sigma * plain.scale / scaling.scale)
         voxels = raw.holding(scaling.scaled(raw.values))
+        again = noise.measure(voxels) if found.impulses else found
+        found = replace(again, sigma=found.sigma * plain.scale / scaling.scale)
     conditioning = Conditioning(settings, scaling, found)
     if method.self_tuning:
         voxels = yield from noise.denoise(voxels, found, settings.smoothing)
@@ -146,6 +147,7 @@ def fit(raw: Voxels, positions: Positions, settings: Settings) -> Job[Fit]:
     ranks = _sample_ranks(raw.values, settings.n_classes)
     conditioning, terms = yield from condition(raw, positions, settings)
     count, where = raw.count, raw.holding(np.empty((0, 0), np.float32))
+    del raw
     method = conditioning.method
     update: Update = weighted_means
     few: Terms = [(weight, values.take(ranks, axis=1)) for weight, values in terms]

@@ -31,6 +31,8 @@ _VOTE_RADIUS = 2
 class Noise:
     sigma: Array  # per channel, in scaled units, without the impulses
     impulses: float  # the share of voxels
+    # (channels, 1) each: impulses lie at or beyond these, if they are salt and pepper.
+    extremes: tuple[Array, Array] | None = None
 
     @property
     def variance(self) -> float:
@@ -68,12 +70,17 @@ def measure(voxels: Voxels) -> Noise:
     alike = ((beside - median) * direction > departure[:, None] / 3).sum(axis=1) - 1
     # Fine anatomy has lone voxels too, but not amid uniform surroundings.
     uniform = (np.abs(beside - median) < jump[:, None] / 2).mean(axis=1) > 0.6
-    impulses = float(
-        ((departure > np.maximum(jump, _CLEAR_JUMP)) & (alike < 2) & uniform).any(axis=0).mean()
-    )
+    lone = (departure > np.maximum(jump, _CLEAR_JUMP)) & (alike < 2) & uniform
+    impulses = float(lone.any(axis=0).mean())
     if impulses >= _FEWEST_IMPULSES:
         # Most windows may hold an impulse, which spoils their second differences.
-        return Noise(rough.astype(np.float64), impulses)
+        low, high = probes.values.min(axis=1)[:, None], probes.values.max(axis=1)[:, None]
+        saturated = (around[:, middle] <= low) | (around[:, middle] >= high)
+        return Noise(
+            rough.astype(np.float64),
+            impulses,
+            (low, high) if saturated[lone].mean() > 0.8 else None,
+        )
     taps = np.where(steps == 0, -2, 1).prod(axis=1)
     residual = np.abs(np.einsum("ctn,t->cn", around, taps / np.linalg.norm(taps)))
     return Noise(np.median(residual, axis=1) / _MEDIAN_OF_ABS_NORMAL, 0)
@@ -95,6 +102,8 @@ def denoise(voxels: Voxels, noise: Noise, smoothing: float) -> Job[Voxels]:
         yield Progress("Removing impulse noise")
         median = filters.local_median(voxels, 1)
         struck = np.abs(voxels.values - median) > _impulse_jump(noise.sigma)
+        if noise.extremes is not None:
+            struck &= (voxels.values <= noise.extremes[0]) | (voxels.values >= noise.extremes[1])
         if noise.impulses < _CROWDED:  # Impulses are still rare enough to lie alone.
             company = filters.local_mean(voxels.holding(struck.astype(np.float32)), 1)
             struck &= company * len(voxels.neighbourhood.window(1, centre=True)) < 2.5

@@ -34,7 +34,7 @@ class Segmenter:
     model: Model
     objectives: tuple[float, ...]
     converged: bool
-    source_sample: Array  # the image's own values at the model's sample
+    source_sample: Array  # the image's own values at the model's sample, if they differ
 
     @property
     def settings(self) -> Settings:
@@ -134,6 +134,10 @@ def fit_volume(volume: Volume, settings: Settings) -> Job[Fitted]:
             "Paint a mask, or choose none."
         )
     preparation, prepared = Preparation(settings).run(raw, volume.positions)
-    fit = yield from fitting.fit(prepared, volume.positions, settings)
-    source = raw.values[:, fit.sampled]
+    job = fitting.fit(prepared, volume.positions, settings)
+    # Only a change of units needs the image's own values again; otherwise free them early.
+    source = np.empty((len(raw.values), 0)) if keeps_units(settings) else raw.values
+    del raw, prepared
+    fit = yield from job
+    source = source[:, fit.sampled] if source.size else source
     return Fitted(Segmenter(preparation, fit.model, fit.objectives, fit.converged, source), fit)
