@@ -31,6 +31,7 @@ class Timer:
         while not condition():
             self.stall = max(self.stall, once(QApplication.processEvents))
             time.sleep(0.0005)
+            assert time.perf_counter() - start < 30, self.window.status
         return time.perf_counter() - start
 
     def idle(self):

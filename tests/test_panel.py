@@ -238,7 +238,7 @@ def test_the_preview_follows_settings_and_scrolling(window, head, method):
     preview = window.document.outputs.get(PREVIEW).data
     assert np.flatnonzero(preview.any(axis=(1, 2))).tolist() == [25]
     assert (preview[25] == window.segment().data[25]).mean() >= 0.99
-    assert window.document.outputs.get(PREVIEW) is None
+    assert not window.document.outputs.get(PREVIEW).visible
 
 
 def test_dragging_a_border_shows_at_once_and_is_one_undo(window):
@@ -416,7 +416,9 @@ def test_cancelling_a_balance_and_undoing_a_count_restore_the_panel(window, flat
     slider.setSliderDown(False)
     window.panel.status.cancel.native.click()
     window.settle()
-    assert labels.visible and slider.value() == 0 and window.document.outputs.get(PREVIEW) is None
+    assert (
+        labels.visible and slider.value() == 0 and not window.document.outputs.get(PREVIEW).visible
+    )
     window.segment(n_classes=4)
     window.undo()
     assert window.panel.form.settings.n_classes == 3

@@ -5,7 +5,7 @@ import time
 import numpy as np
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QPushButton, QStackedWidget, QTabWidget
+from qtpy.QtWidgets import QApplication, QLineEdit, QPushButton, QStackedWidget, QTabWidget
 from superqt import QCollapsible
 
 from napari_fcm.widgets.segment import segment_panel
@@ -66,7 +66,10 @@ class Window:
 
     def set(self, **values):
         for name, value in values.items():
-            self.panel.form.controls[name].value = value
+            control = self.panel.form.controls[name]
+            control.value = value
+            if isinstance(control.native, QLineEdit):
+                QTest.keyClick(control.native, Qt.Key.Key_Return)
 
     def segment(self, **values):
         self.set(**values)

@@ -15,6 +15,15 @@ LABELS, MASK, EXAMPLES, FIXES, PREVIEW = "labels", "mask", "examples", "fixes", 
 _MEMBERSHIP = "membership"
 
 
+def prepare_labels_layers() -> None:
+    """Do, on any thread, what napari's first coloured Labels layer would stall the window with."""
+    import pandas  # noqa: F401
+    from numba import typed, uint8
+
+    colours = typed.Dict.empty(uint8, uint8)
+    colours[np.uint8(1)] = np.uint8(1)
+
+
 class Outputs:
     """Layers by role. They are held as objects, so renaming one changes nothing."""
 

@@ -1,5 +1,6 @@
 """Labels for the slice in view, from the best fit at hand."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,17 +18,26 @@ from napari_fcm.pipeline.passes import Pass, key_of
 from napari_fcm.pipeline.run import ready, segment_job
 from napari_fcm.pipeline.segmenter import Fitted, Segmenter, fit_volume
 
-_QUICK_VOXELS = 200_000
+_QUICK_VOXELS = 100_000
 _LARGE_VOXELS = 1 << 22
 _PATCH = 14
 _HALO = 3
+# Settings that move the centres only a little, so that the old ones serve until a refit is done.
+_MILD = (
+    "method", "m", "alpha", "radius", "sigma", "p", "q", "smoothing", "mixed", "bright_rim",
+    "init", "n_init", "seed", "stop", "tol", "max_iter", "scale_channels",
+)  # fmt: skip
 
 
-def same_fit(first: Work, second: Work) -> bool:
+def same_fit(first: Work, second: Work, apart_from: Sequence[str] = ()) -> bool:
     """Whether two works on one source differ only in examples and in what acts after a fit."""
 
     def fitting(step: Pass) -> tuple[Any, ...]:
-        return step.settings.model_dump(exclude=set(AFTER_FIT)), step.slice_axes, step.only
+        return (
+            step.settings.model_dump(exclude={*AFTER_FIT, *apart_from}),
+            step.slice_axes,
+            step.only,
+        )
 
     def layout(work: Work) -> tuple[Any, ...]:
         return work.layout, [each.channels.shape for each in (work.scan, *work.extra_channels)]
@@ -60,7 +70,9 @@ class Known:
     def serving(self, work: Work) -> "Known | None":
         """This fit adapted to another work, if that needs no new fit."""
         if not same_fit(self.work, work):
-            return None
+            if not same_fit(self.work, work, _MILD):
+                return None
+            return Known(work, self.inputs, self.segmenter.with_settings(work.settings), False)
         known = self
         if not same_marks(self.work.examples, work.examples):
             if self.fitted is None:

@@ -107,7 +107,9 @@ def learn_from_slice(document: Document, only: tuple[int | None, ...]) -> None:
     index = [axis + (part.start or 0) for axis, part in zip(np.nonzero(fitted), key, strict=True)]
     layer = examples_layer(document)
     where = np.unravel_index(np.ravel_multi_index(index, result.labels.shape), layer.data.shape)
+    was_visible, layer.visible = layer.visible, True  # napari cannot edit a layer never shown.
     layer.data_setitem(where, result.labels[key][fitted].tolist())
+    layer.visible = was_visible
 
 
 def show_fixes(document: Document, shown: bool) -> None:

@@ -199,6 +199,7 @@ class Controller:
                 then(document)
             chosen = self.sources.image.layer is document.source.layer
             if chosen and self.sources.mask.layer is None and run.work.mask is not None:
+                yield
                 self.sources.mask.layer = tools.mask_layer(document, run.work.mask)
             if self._pending is not None and not self.worker.busy:
                 self._pending = None

@@ -50,7 +50,9 @@ class LayerBox:
 
     def refresh(self, *, quietly: bool = False) -> None:
         found = [
-            (each.name, str(each.unique_id)) for each in self._layers[::-1] if self._accepts(each)
+            (each.name, str(each.unique_id))
+            for each in list(self._layers)[::-1]
+            if self._accepts(each)
         ]
         offer(self.box, [("none", _NONE)] * self._optional + found)
         if quietly:

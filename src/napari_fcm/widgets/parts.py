@@ -186,8 +186,8 @@ class Status(QWidget):
     def _progress(self, reports: list[Progress]) -> None:
         last = reports[-1]
         counted = last.total and last.change is None
-        self._bar.native.setRange(0, last.total if counted else 0)
-        self._bar.native.setValue(last.done)
+        # Qt's own busy animation repaints the whole window many times a second.
+        self._bar.value = 100 * last.done // last.total if counted else (self._bar.value + 7) % 100
         count = (
             f" {last.done}/{last.total}"
             if counted

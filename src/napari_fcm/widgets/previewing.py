@@ -18,6 +18,7 @@ from napari_fcm.viewer.preview import Known, full_fit, label_slice, quick_fit
 from napari_fcm.widgets.controller import Controller
 from napari_fcm.widgets.parts import Connections, checkbox
 
+_SHOWN_SLICE = "napari-fcm slice"
 Only = tuple[int | None, ...]
 
 
@@ -40,7 +41,6 @@ class Previewer:
         self._work: Work | None = None
         self._known: Known | None = None
         self._refitting: Work | None = None
-        self._painted: list[tuple[slice, ...]] = []
         self._balance: tuple[float, ...] | None = None
         self._overtaken = False
         self._watched = Connections()
@@ -71,7 +71,8 @@ class Previewer:
             self.stop()
 
     def invalidate(self, *_: Any) -> None:
-        self._work = None
+        self._work = self._refitting = None
+        self._refitter.cancel()
         self._refresh()
 
     def stop(self) -> None:
@@ -83,7 +84,8 @@ class Previewer:
         if self.checkbox.value:
             self.checkbox.value = False
         if document is not None:
-            document.outputs.remove(PREVIEW)
+            if (layer := document.outputs.get(PREVIEW)) is not None:
+                layer.visible = False  # Removing and adding a layer would each stall the window.
             if document.layer is not None:
                 document.layer.visible = True
 
@@ -135,10 +137,9 @@ class Previewer:
         self._known, outputs = known, document.outputs
         if (layer := outputs.get(PREVIEW)) is None:
             layer = outputs.add_labels(PREVIEW, np.zeros(document.source.shape, np.uint8))
-            layer.editable, self._painted = False, []
+            layer.editable = False
         data = layer.data.reshape(document.fixes.shape)
-        while self._painted:
-            data[self._painted.pop()] = 0
+        data[layer.metadata.get(_SHOWN_SLICE, key)] = 0
         fixes, settings = document.fixes[key], work.settings
         same_classes = (
             document.run is not None and document.run.settings.n_classes == settings.n_classes
@@ -148,11 +149,13 @@ class Previewer:
             if same_classes
             else labels
         )
-        self._painted.append(key)
+        layer.metadata[_SHOWN_SLICE] = key
         outputs.paint_classes(
             PREVIEW, settings, range(1, max(settings.n_classes, len(settings.class_names)) + 1)
         )
         layer.refresh()
+        if not layer.visible:
+            layer.visible = True
         if document.layer is not None and document.layer.visible:
             document.layer.visible = False
         self.shown.emit()

@@ -8,11 +8,13 @@ from qtpy.QtWidgets import QFileDialog, QMenu, QTabWidget
 
 from napari_fcm.pipeline.run import announced
 from napari_fcm.pipeline.suggest import Suggestion, suggest_job
+from napari_fcm.viewer.outputs import prepare_labels_layers
 from napari_fcm.viewer.workspace import Workspace
 from napari_fcm.widgets.controller import Controller
 from napari_fcm.widgets.correct_tab import CorrectTab
 from napari_fcm.widgets.filing import Filing
 from napari_fcm.widgets.inspect_tab import InspectTab
+from napari_fcm.widgets.jobs import as_job
 from napari_fcm.widgets.panel import Panel
 from napari_fcm.widgets.parts import button, form, row, scrolling
 from napari_fcm.widgets.plots import Convergence, Sweep
@@ -78,6 +80,7 @@ class SegmentPanel(Panel):
         controller.choose()
         self.sources.show_scope()
         self.offer.search()
+        self.new_worker().start(as_job(prepare_labels_layers), lambda _: None)
 
     def _open_button(self) -> PushButton:
         made, guarded = (
