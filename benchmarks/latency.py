@@ -19,11 +19,11 @@ class Timer:
     """Times actions, and the longest turn of the event loop."""
 
     def __init__(self, window):
-        self.window, self.stall, self.previews = window, 0.0, 0
+        self.window, self.stall, self.previews = window, 0.0, []
         window.panel.previewer.shown.connect(self._count)
 
     def _count(self):
-        self.previews += 1
+        self.previews.append(time.perf_counter())
 
     def until(self, action, condition):
         start = time.perf_counter()
@@ -42,8 +42,9 @@ class Timer:
         return self.until(action, self.idle)
 
     def previewed(self, action):
-        before = self.previews
-        spent = self.until(action, lambda: self.previews > before)
+        self.previews, start = [], time.perf_counter()
+        self.until(action, lambda: self.previews)
+        spent = self.previews[0] - start
         self.done(lambda: None)
         return spent
 

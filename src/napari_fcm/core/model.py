@@ -102,7 +102,7 @@ class Model:
         if conditioning.method.self_tuning:
             reach = noises.denoising_reach(grid, conditioning.noise) + 2 * self.settings.bright_rim
             vote = self._vote(grid)[0]
-            reach += 0 if vote is None else noises.VOTES * int(vote.shifts.max())
+            reach += 0 if vote is None else noises.vote_rounds(vote) * int(vote.shifts.max())
         return tuple(reach if radius else 0 for radius in grid.radii(max(self.settings.radius, 3)))
 
     def _bounded(self, terms: Terms) -> Terms:
@@ -134,7 +134,7 @@ class Model:
             rounds = settings.max_iter if self.conditioning.method.coupling else 1
         else:
             sweeper = Sweeper(terms, settings, floor=floor, mask=where.mask, coupling=vote)
-            rounds = noises.VOTES
+            rounds = noises.vote_rounds(vote)
         until = {"stop": "memberships", "max_iter": rounds, "tol": 0 if vote else settings.tol}
         yield from iterate(
             sweeper, self.balanced, settings.model_copy(update=until), hold_still, "Labelling"

@@ -1,6 +1,7 @@
 """How noisy an image is, and the smoothing that `adaptive` chooses for that noise."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,6 @@ _NEGLIGIBLE = 0.003
 _HEAVY = 0.1
 _STRENGTH = 0.6
 _SEARCH = {3: 2.3, 2: 3.2, 1: 3.2}  # by dimensions: 56, 36 and 6 voxels
-VOTES = 10
 _VOTE_RADIUS = 2
 
 
@@ -58,14 +58,14 @@ def measure(voxels: Voxels) -> Noise:
     if not axes or whole.sum() < 16:
         return Noise(np.zeros(len(voxels.values)), 0)
     around, middle = around[:, :, whole], len(steps) // 2
-    departure = np.abs(around[:, middle] - np.sort(around, axis=1)[:, middle])
+    median = np.sort(around, axis=1)[:, middle, None]
+    departure = np.abs(around[:, middle] - median[:, 0])
     rough = np.median(departure, axis=1) / _MEDIAN_OF_ABS_NORMAL
     jump, beside = _impulse_jump(1.5 * rough), around
     for axis in set(probes.axes) - set(axes):
         across = probes.around([axis], np.array([[-1], [1]]))[0][:, :, whole]
         beside = np.concatenate([beside, across], axis=1)
     # Lines, corners and spots depart from the median too, but with two neighbours or more.
-    median = np.sort(around, axis=1)[:, middle, None]
     direction = np.sign(around[:, middle, None] - median)
     alike = ((beside - median) * direction > departure[:, None] / 3).sum(axis=1) - 1
     # Fine anatomy has lone voxels too, but not amid uniform surroundings.
@@ -121,6 +121,10 @@ def denoising_reach(grid: Neighbourhood, noise: Noise) -> int:
     return (4 if noise.impulses else 0) + _passes(noise) * (int(_SEARCH[_dimensions(grid)]) + 1)
 
 
+def vote_rounds(vote: Coupling) -> int:
+    return math.ceil(2 * vote.powers[1])
+
+
 def vote(
     grid: Neighbourhood, noise: Noise, centres: Array, smoothing: float
 ) -> tuple[Coupling | None, float]:
@@ -133,7 +137,7 @@ def vote(
     window = len(grid.window(1, centre=True))
     excess = np.sqrt(9 / window) * noise.level / np.sqrt(gap) + 4 * noise.impulses - 0.2
     power = min(smoothing * 20 * excess, 5)
-    if power <= 0:
+    if power < 0.5:
         return None, 0
     shifts = grid.window(_VOTE_RADIUS if window <= 9 else 1, centre=True)
     return Coupling(sweep.MEMBERSHIP, shifts, averaged=True, powers=(1, power)), 0.1 * gap
