@@ -184,7 +184,7 @@ def main():
             cells |= {feature: 1e3 * best(action) for feature, action in make().items() if action}
         for feature, value in cells.items():
             table.setdefault(feature, {})[name] = f"{value:,.{int(value < 10)}f}"
-        print(f"{name} done", file=sys.stderr)
+        print(name, {feature: round(value) for feature, value in cells.items()}, file=sys.stderr)
     heading("Feature", *names)
     for feature, cells in table.items():
         line(feature, *(cells.get(name, "") for name in names))

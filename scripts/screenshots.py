@@ -22,9 +22,14 @@ from window import Window, wait_until  # noqa: E402
 
 def methods_picture(size=160, per_row=6):
     phantom, colours = phantoms.patches((size, size), noise=0.25, seed=2), palette(fcm.Settings())
-    tiles = {"image": (phantom.image * 128 + 64).clip(0, 255).astype("uint8"), "truth": colours[phantom.truth]}
+    tiles = {
+        "image": (phantom.image * 128 + 64).clip(0, 255).astype("uint8"),
+        "truth": colours[phantom.truth],
+    }
     tiles |= {name: colours[fcm.segment(phantom.image, method=name).labels] for name in METHODS}
-    sheet = Image.new("RGB", (per_row * (size + 4), -(-len(tiles) // per_row) * (size + 22)), "white")
+    sheet = Image.new(
+        "RGB", (per_row * (size + 4), -(-len(tiles) // per_row) * (size + 22)), "white"
+    )
     for index, (name, tile) in enumerate(tiles.items()):
         x, y = index % per_row * (size + 4), index // per_row * (size + 22)
         sheet.paste(Image.fromarray(tile), (x, y + 20))

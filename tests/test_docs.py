@@ -12,7 +12,11 @@ from napari_fcm.core.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if EXAMPLE.search(page.read_text("utf-8"))]
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    if EXAMPLE.search(page.read_text("utf-8"))
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -32,4 +36,6 @@ def test_every_method_is_described():
 def test_the_wheel_holds_the_manifest_and_the_report(tmp_path):
     subprocess.run(["uv", "build", "--quiet", "--out-dir", tmp_path, ROOT], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {"napari_fcm_manifest/napari.yaml", "napari_fcm/batch/report.html"} <= set(wheel.namelist())
+        assert {"napari_fcm_manifest/napari.yaml", "napari_fcm/batch/report.html"} <= set(
+            wheel.namelist()
+        )

@@ -12,6 +12,7 @@ import pytest
 import napari_fcm as fcm
 from napari_fcm.analysis import phantoms
 from napari_fcm.core.methods import METHODS
+from napari_fcm.core.threads import parallel_map
 
 
 @pytest.mark.parametrize("init", ["auto", "random", "kmeans", "evolution", [1, 0.4, 0.1]])
@@ -139,3 +140,8 @@ def test_presets_and_methods_are_defaults_that_can_be_overridden():
     assert fcm.Settings.of(**settings.overrides()) == settings
     assert settings.overrides() == {"preset": "brain-t1", "method": "sfcm", "bias": False}
     assert fcm.Settings.model_validate_json(settings.model_dump_json()) == settings
+
+
+def test_work_on_the_pool_may_use_the_pool():
+    nested = parallel_map(lambda start: sum(parallel_map(abs, [start, -1])), range(64))
+    assert nested == list(range(1, 65))

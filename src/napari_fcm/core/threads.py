@@ -5,6 +5,7 @@ abort the process under the workqueue threading layer.
 """
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -14,17 +15,19 @@ from numba import config
 
 Item = TypeVar("Item")
 Out = TypeVar("Out")
+_NAME = "napari-fcm-kernel"
 
 
 @cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     # Keyed on the process, because a forked child inherits a pool without its threads.
-    return ThreadPoolExecutor(config.NUMBA_NUM_THREADS, thread_name_prefix="napari-fcm")
+    return ThreadPoolExecutor(config.NUMBA_NUM_THREADS, thread_name_prefix=_NAME)
 
 
 def parallel_map(work: Callable[[Item], Out], items: Sequence[Item]) -> list[Out]:
     """Apply `work` on all cores. Results keep their order, so sums of them are repeatable."""
-    if len(items) <= 1:
+    # A worker that waited for the pool could be waiting for itself.
+    if len(items) <= 1 or threading.current_thread().name.startswith(_NAME):
         return [work(item) for item in items]
     return list(_pool(os.getpid()).map(work, items))
 
