@@ -4,7 +4,9 @@ Arguments choose inputs by name; the default is all. Times are in milliseconds. 
 iteration of scikit-fuzzy on the same input, in the same run.
 """
 
+import argparse
 import os
+import re
 import sys
 import tempfile
 from functools import partial
@@ -149,15 +151,15 @@ def in_panel(window, folder, image, truth, spacing, options):
 def best(action):
     """Repeat what is quick, so that loading a kernel does not count."""
     first = once(action)
-    return (
-        min(first, *(once(action) for _ in range(3 if first < 0.1 else 1)))
-        if first < 1.5
-        else first
-    )
+    return min([first, *(once(action) for _ in range(3 if first < 0.1 else int(first < 0.5)))])
 
 
 def main():
-    names, table = sys.argv[1:] or list(INPUTS), {}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("inputs", nargs="*", help=", ".join(INPUTS))
+    parser.add_argument("--only", default="", help="a pattern for the features to time")
+    asked = parser.parse_args()
+    names, table = asked.inputs or list(INPUTS), {}
     scratch = tempfile.TemporaryDirectory()
     os.environ["NAPARI_FCM_STATE"] = scratch.name
     window = Window(napari.Viewer())
@@ -181,7 +183,11 @@ def main():
             partial(in_shell, folder, *data),
             partial(in_panel, window, folder, *data),
         ):  # noqa: B023
-            cells |= {feature: 1e3 * best(action) for feature, action in make().items() if action}
+            cells |= {
+                feature: 1e3 * best(action)
+                for feature, action in make().items()
+                if action and re.search(asked.only, feature)
+            }
         for feature, value in cells.items():
             table.setdefault(feature, {})[name] = f"{value:,.{int(value < 10)}f}"
         print(name, {feature: round(value) for feature, value in cells.items()}, file=sys.stderr)
@@ -189,7 +195,7 @@ def main():
     for feature, cells in table.items():
         line(feature, *(cells.get(name, "") for name in names))
     window.viewer.close()
-    if not sys.argv[1:]:
+    if not asked.inputs:
         latency.main()
 
 

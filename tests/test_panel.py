@@ -375,7 +375,7 @@ def test_a_hundred_rounds_leak_nothing(window):
         one_round()
     refs.clear()
     widgets, threads, memory = footprint()
-    for _ in range(int(os.environ.get("LEAK_ROUNDS", 100))):
+    for _ in range(int(os.environ.get("LEAK_ROUNDS", "100"))):
         one_round()
     after = footprint()
     assert [ref() for ref in refs[:-4] if ref() is not None] == []

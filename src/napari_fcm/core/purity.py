@@ -28,8 +28,8 @@ class PureSample:
     @classmethod
     def of(cls, probes: Probes) -> "PureSample":
         count = probes.values.shape[1]
-        flat = resample(probes.flatness(), min(count, _FLAT_SAMPLE))
-        even = slice(None, None, -(-count // _FLAT_SAMPLE))
+        size = min(count, max(count // 3, 2000), _FLAT_SAMPLE)
+        flat, even = resample(probes.flatness(), size), slice(None, None, -(-count // size))
         values, positions = probes.values, probes.positions
         return cls(
             np.ascontiguousarray(values[:, even]),
