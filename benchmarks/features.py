@@ -178,16 +178,10 @@ def main():
         with watching_memory() as seen:
             actions["segment"]()
         cells["segment's memory, MB"] = seen.growth / 1e6
-        for make in (
-            lambda: actions,
-            partial(in_shell, folder, *data),
-            partial(in_panel, window, folder, *data),
-        ):  # noqa: B023
-            cells |= {
-                feature: 1e3 * best(action)
-                for feature, action in make().items()
-                if action and re.search(asked.only, feature)
-            }
+        actions |= in_shell(folder, *data) | in_panel(window, folder, *data)
+        for feature, action in actions.items():
+            if action and re.search(asked.only, feature):
+                cells[feature] = 1e3 * best(action)
         for feature, value in cells.items():
             table.setdefault(feature, {})[name] = f"{value:,.{int(value < 10)}f}"
         print(name, {feature: round(value) for feature, value in cells.items()}, file=sys.stderr)

@@ -67,9 +67,8 @@ def flicm_iteration():
         seconds(lambda: references.flicm_step(x, u, start[:, None], window), 3),
         (long - short) / 20,
     )
-    print(
-        f"\nFLICM iteration, 4 classes, no mask: {time * 1e3:.0f} ms; reference {peer:.2f} s; {peer / time:.0f}x"
-    )
+    print("\nFLICM iteration, 4 classes, no mask:")
+    print(f"{time * 1e3:.0f} ms; reference {peer:.2f} s; {peer / time:.0f}x")
 
 
 def against_ants():

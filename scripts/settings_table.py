@@ -14,7 +14,8 @@ def _row(name, field):
         for key, sign in _SIGNS.items()
         if hasattr(rule, key)
     ]
-    return f"| `{name}` | `{field.default!r}` | {', '.join(choices_of(name) or limits)} | {field.description} |"
+    values = ", ".join(choices_of(name) or limits)
+    return f"| `{name}` | `{field.default!r}` | {values} | {field.description} |"
 
 
 def _defaults(named):

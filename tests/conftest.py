@@ -12,11 +12,19 @@ os.environ["NUMBA_THREADING_LAYER"] = "workqueue"
 
 import npe2  # noqa: E402
 import pytest  # noqa: E402
-from hypothesis import settings  # noqa: E402
+from hypothesis import Phase, settings  # noqa: E402
 
 from napari_fcm.analysis import phantoms  # noqa: E402
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+# Shrinking a failure takes minutes; the thorough profile does it.
+settings.register_profile(
+    "seeded",
+    phases=[Phase.generate],
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+)
 settings.register_profile("thorough", deadline=None, database=None, max_examples=1500)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 

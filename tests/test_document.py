@@ -55,6 +55,7 @@ class Editing(RuleBasedStateMachine):
     @rule(voxel=VOXELS, label=st.integers(0, 4), tool=st.sampled_from(["paint", "fill"]))
     def paint_fill_or_erase(self, voxel, label, tool):
         before = self.layer.data.copy()
+        label = dict(self.past[-1][0].merges).get(label, label)
         getattr(self.layer, tool)(voxel, label)
         if (changed := self.layer.data != before).any():
             self.did(np.where(changed, label or -1, self.past[-1][1]))
@@ -169,3 +170,12 @@ def test_fixes_return_to_their_class_after_a_detour_through_fewer():
     for count in (2, 5, 3):
         run(document, method="fcm", n_classes=count)
     assert document.fixes[0, 0, :3].tolist() == [1, 2, 3]
+
+
+def test_painting_a_merged_label_paints_the_class_that_it_joined():
+    document = opened()
+    commit(document, tools.revised(document.run.work, merges=[(1, 3)]))
+    document.layer.paint((1, 8, 8), 1)
+    assert set(document.snapshot()[0].fixes.flat) == {0, 3}
+    document.layer.undo()
+    assert document.snapshot()[0].fixes is None

@@ -44,6 +44,7 @@ def test_the_sample_takes_one_click_and_a_second_run_reuses_its_layers(window):
             membership.colormap.map([1])[0], labels.get_color(label), atol=1e-3
         )
         assert_overlays(membership, image)
+    assert window.panel.sources.mask.box.native.findText("Head labels") == -1
     before, labels.name = labels.data.copy(), "renamed"
     assert window.segment(method="fcm") is labels
     assert list(window.viewer.layers) == layers

@@ -168,7 +168,7 @@ class Document:
         if layer.data.shape != self.source.shape:
             self.outputs.release(LABELS)  # A script gave it other data: it is no longer our result.
             return
-        shown = np.asarray(layer.data).reshape(-1)
+        shown = merged(np.asarray(layer.data).reshape(-1), self.current.settings)
         where = np.flatnonzero(shown != self._expected)
         confirmed, self.confirmed = self.confirmed, _NOWHERE
         if len(confirmed):
@@ -186,10 +186,6 @@ class Document:
             self._perform(step)
 
     def _show(self) -> None:
-        if self.current.settings.merges and self.layer is not None:
-            self.layer.data[...] = self._expected.reshape(
-                self.source.shape
-            )  # A merged label was painted.
         run, self._highest_fix = self.current, int(self.fixes.max())
         run.show_fixes(self.fixes)
         for _ in self.outputs.show_memberships(run.result.memberships, run.settings, add=False):

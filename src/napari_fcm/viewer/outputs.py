@@ -118,11 +118,13 @@ class Outputs:
         looks = (settings.class_names, settings.class_colors, tuple(labels), frozenset(hidden))
         if layer is None or layer.metadata.get("napari-fcm looks") == looks:
             return
-        layer.metadata |= {"napari-fcm looks": looks, SETTINGS: settings}
+        layer.metadata.update({"napari-fcm looks": looks, SETTINGS: settings})
         # The next label has its colour too, so that a new class shows while it is being painted.
         coloured = [label for label in {*labels, max(labels) + 1} if label <= MAX_CLASSES]
         colours: dict[int | None, Any] = {label: settings.color_of(label) for label in coloured}
         colours.update(dict.fromkeys([0, *hidden], "transparent"))
+        for source, target in reversed(settings.merges):  # A merged label can still be painted.
+            colours[source] = colours.get(target, "white")
         colours[None] = "white"
         layer.colormap = DirectLabelColormap(color_dict=colours)
         layer.features = {

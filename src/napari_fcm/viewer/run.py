@@ -26,7 +26,7 @@ class Run:
             result.segmenter,
         )
         self.warnings = result.warnings
-        # Fixes that came from runs with other class counts: that run, where, and labels then and now.
+        # Fixes made under other class counts: that run, where, and their labels then and now.
         self.inherited: list[tuple[Run, Array, Array, Array]] = []
         self._result: Result | None = result
         self._displaced: tuple[Array, Array] | None = None
