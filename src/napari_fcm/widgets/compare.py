@@ -56,6 +56,8 @@ class ComparePanel(Panel):
             name: CheckBox(text=name, value=name in _TICKED, tooltip=method.source)
             for name, method in METHODS.items()
         }
+        for name, box in self.methods.items():
+            box.text = name  # magicgui's constructor turns underscores into spaces
         self.results: list[Comparison] = []
         self._views: list[PlaneView] = []
         self._shown: tuple[Outputs, Work] | None = None
