@@ -350,7 +350,8 @@ def test_a_large_lazy_layer_is_done_in_blocks_and_can_be_painted(
     )
 
 
-def test_a_hundred_rounds_leak_nothing(window):
+def test_opening_segmenting_and_closing_leaks_nothing(window):
+    """A round takes seconds, so set LEAK_ROUNDS=100 for the long run."""
     viewer, image, refs = window.viewer, phantoms.patches((256, 256)).image, []
 
     def one_round():
@@ -376,7 +377,7 @@ def test_a_hundred_rounds_leak_nothing(window):
         one_round()
     refs.clear()
     widgets, threads, memory = footprint()
-    for _ in range(int(os.environ.get("LEAK_ROUNDS", "100"))):
+    for _ in range(int(os.environ.get("LEAK_ROUNDS", "3"))):
         one_round()
     after = footprint()
     assert [ref() for ref in refs[:-4] if ref() is not None] == []
