@@ -15,19 +15,19 @@ contributions:
       python_name: napari_fcm.widgets.batch:BatchPanel
     - id: napari-fcm.read
       title: Open with voxel size and orientation
-      python_name: napari_fcm.viewer.plugin:get_reader
+      python_name: napari_fcm.viewer.reader:get_reader
     - id: napari-fcm.write_labels
       title: Save labels on their image's grid
-      python_name: napari_fcm.viewer.plugin:write_labels
+      python_name: napari_fcm.viewer.writer:write_labels
     - id: napari-fcm.write_image
       title: Save an image on its source's grid
-      python_name: napari_fcm.viewer.plugin:write_image
+      python_name: napari_fcm.viewer.writer:write_image
     - id: napari-fcm.head
       title: Head phantom
-      python_name: napari_fcm.viewer.plugin:head_sample
+      python_name: napari_fcm.viewer.samples:head_sample
     - id: napari-fcm.patches
       title: Noisy patches
-      python_name: napari_fcm.viewer.plugin:patches_sample
+      python_name: napari_fcm.viewer.samples:patches_sample
   widgets:
     - command: napari-fcm.segment
       display_name: Segment

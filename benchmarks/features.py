@@ -131,7 +131,7 @@ def in_panel(window, folder, image, truth, spacing, options):
     viewer, panel = window.viewer, window.panel
     viewer.layers.clear()
     layers = [viewer.add_image(channel, scale=spacing, rgb=False) for channel in image[::-1]]
-    panel.sources.tick(layers[:-1])
+    panel.sources.extras.ticked = layers[:-1]
     window.set(**{"preset": "general", **options})
     window.segment()
     panel.saving.folder.value = folder / "saved"

@@ -185,7 +185,7 @@ def test_a_two_channel_stack_with_an_entered_voxel_size(window, tmp_path, solid)
     sources = window.panel.sources
     assert len(sources.source.extras) == 1
     sources.image.layer = window.viewer.layers[1]
-    sources.tick([])
+    sources.extras.ticked = ()
     window.segment()
     sources.unit.value, sources.size.value = "mm", "3 1.2 1"
     QTest.keyClick(sources.size.native, Qt.Key.Key_Return)

@@ -6,13 +6,18 @@ import references
 import skfuzzy
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from scipy import ndimage
+from skimage.morphology import reconstruction
 from sklearn.datasets import load_iris
 
 import napari_fcm as fcm
 from napari_fcm.analysis import phantoms
+from napari_fcm.core import filters
 from napari_fcm.core.filters import non_local_mean
 from napari_fcm.core.layout import Neighbourhood, Voxels
 from napari_fcm.core.methods import METHODS
+from napari_fcm.pipeline.inputs import Inputs
 
 PUBLISHED = [name for name in METHODS if name != "adaptive"]
 FALLING = [name for name in PUBLISHED if name not in ("flicm", "sfcm")]
@@ -113,6 +118,22 @@ def test_mahalanobis_matches_gustafson_kessel_and_finds_slanted_classes():
     u, centres = references.gustafson_kessel(points, start, 20)
     np.testing.assert_allclose(ours.memberships, u[np.argsort(centres[:, 0])], atol=1e-4)
     assert fcm.score(ours.labels, truth + 1).accuracy > 0.99
+
+
+@given(
+    arrays(
+        np.float32,
+        array_shapes(min_dims=3, max_dims=3, max_side=9),
+        elements=st.integers(0, 9),
+        fill=st.nothing(),
+    ),
+    st.integers(1, 2),
+)
+def test_opening_by_reconstruction_is_scikit_images(image, radius):
+    eroded = ndimage.minimum_filter(image, 2 * radius + 1, mode="nearest")
+    expected = reconstruction(eroded, image, footprint=np.ones((2 * radius + 1,) * 3))
+    opened = filters.open_by_reconstruction(Inputs.of(image).volume().voxels(), radius)
+    np.testing.assert_array_equal(opened.reshape(image.shape), expected)
 
 
 @pytest.mark.parametrize("shape", [(40, 50), (60, 40, 44)])

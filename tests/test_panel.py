@@ -159,7 +159,7 @@ def test_a_multiscale_layer_at_a_chosen_level(window, flat):
 def test_a_ticked_layer_is_a_second_channel(window, flat):
     second = window.viewer.add_image(1000 * np.maximum(flat.image, 0.5))
     window.viewer.add_image(np.minimum(flat.image, 0.5))
-    window.panel.sources.tick([second])
+    window.panel.sources.extras.ticked = (second,)
     assert (window.segment(method="fcm").data == flat.truth).mean() > 0.999
 
 

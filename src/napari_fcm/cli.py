@@ -54,7 +54,8 @@ def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
             name == "method" and "methods" in signature.parameters
         ):
             continue
-        choices, flags = choices_of(name), ["--classes"] if name == "n_classes" else []
+        choices = choices_of(name)
+        flags = ["--classes"] if name == "n_classes" else []
         kind: Any = str if choices else field.annotation
         listed = f" One of: {', '.join(choices)}." if choices else ""
         option = typer.Option(

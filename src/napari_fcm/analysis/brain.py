@@ -143,9 +143,8 @@ def brain_mask(image: ArrayLike, spacing: float | Sequence[float] | None = None)
         below = at.astype(int)
         share = np.expand_dims((at - below).astype(np.float32), tuple(range(1, array.ndim - axis)))
         inside = inside.take(below, axis) * (1 - share) + inside.take(below + 1, axis) * share
-    rim = _RIM + 0.9 * max(
-        coarse.spacing.mean() - 2, 0
-    )  # A coarser grid places the edge less well.
+    # A coarser grid places the edge less well.
+    rim = _RIM + 0.9 * max(coarse.spacing.mean() - 2, 0)
     return np.asarray(inside > _SULCI - rim).reshape(np.shape(image))
 
 

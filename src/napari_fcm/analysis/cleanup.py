@@ -55,7 +55,8 @@ def cleaned(labels: Array, step: Cleanup, grid: Neighbourhood) -> Array:
             view[_small_parts(~region, step.size, _border(view.shape) | ~inside)] = label
         else:
             # Closing a class is opening all the others. Neither erodes from the mask's edge.
-            ball, opened = _ball(step.size, grid), region ^ (inside & (step.action == "close"))
+            ball = _ball(step.size, grid)
+            opened = region ^ (inside & (step.action == "close"))
             core = ndimage.binary_erosion(opened | ~inside, ball, border_value=1) & inside
             thin = opened & ~ndimage.binary_dilation(core, ball)
             if step.action == "close":

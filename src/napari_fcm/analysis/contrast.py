@@ -114,7 +114,8 @@ class LocalContrast:
     ) -> "LocalContrast":
         padding = _padding(image, mask)
         mask = mask if padding is None else mask & (image != padding)
-        smooth, basis = cls._smoothed(image, mask, grid), Basis.over(mask, positions, _DEGREE)
+        smooth = cls._smoothed(image, mask, grid)
+        basis = Basis.over(mask, positions, _DEGREE)
         background, noise = _background(smooth, mask, basis, positions)
         signal = np.maximum(smooth - basis.evaluate(background, positions), 0) * mask
         # Sparse counts have no spread on their dark side, but smoothing still removes much of them.

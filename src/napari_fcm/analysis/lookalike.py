@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from napari_fcm.core.checks import as_spacing, require_memory
+from napari_fcm.core.checks import as_spacing
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import Neighbourhood
+from napari_fcm.core.memory import require_memory
 from napari_fcm.core.types import Array
 
 _SMOOTHING = 0.45
@@ -35,7 +36,8 @@ def _within(shape: tuple[int, ...], seeds: Array, steps: Array, radius: float) -
 
 def _difference(patch: Array, seeds: Array, grid: Neighbourhood) -> Array:
     """Each voxel's distance from the seeds' value, in units of the smoothed noise."""
-    squares, window = np.zeros(patch.shape[1:], np.float32), 2 * np.array(grid.radii(1)) + 1
+    squares = np.zeros(patch.shape[1:], np.float32)
+    window = 2 * np.array(grid.radii(1)) + 1
     sigma = _SMOOTHING / np.maximum(grid.steps, 1)
     impulse = np.pad(np.ones((1,) * len(sigma)), 3)
     response = ndimage.gaussian_filter(impulse, sigma)
@@ -74,20 +76,21 @@ def similar_region(
         Use as `fixes[indices] = label`.
     """
     channels = image[None] if channel_axis is None else np.moveaxis(image, channel_axis, 0)
-    shape, points = channels.shape[1:], np.rint(np.atleast_2d(seeds)).astype(np.intp)
+    shape = channels.shape[1:]
+    points = np.rint(np.atleast_2d(seeds)).astype(np.intp)
     if points.shape[1] != len(shape) or ((points < 0) | (points >= shape)).any() or not radius > 0:
         raise InputError(f"Seeds must be indices into an image of shape {shape}, radius above 0.")
     steps = np.array(as_spacing(spacing, len(shape)))
     reach = np.minimum(radius / steps, shape).astype(int) + 3
-    low, high = np.maximum(points.min(axis=0) - reach, 0), points.max(axis=0) + reach + 1
+    low = np.maximum(points.min(axis=0) - reach, 0)
+    high = points.max(axis=0) + reach + 1
     patch = channels[(slice(None), *map(slice, low, high))]
     require_memory(40 * patch.size, "A smart fix of this radius", "Use a smaller radius.")
-    patch, points = np.nan_to_num(np.asarray(patch, np.float32), posinf=0, neginf=0), points - low
+    patch = np.nan_to_num(np.asarray(patch, np.float32), posinf=0, neginf=0)
+    points = points - low
     grid, at = Neighbourhood.of(shape, steps.tolist()), tuple(points.T)
-    difference, near = (
-        _difference(patch, points, grid),
-        _within(patch.shape[1:], points, steps, radius),
-    )
+    difference = _difference(patch, points, grid)
+    near = _within(patch.shape[1:], points, steps, radius)
     cross = ndimage.generate_binary_structure(len(shape), 1)
     cross = cross[tuple(slice(None) if r else slice(1, 2) for r in grid.radii(1))]
 

@@ -94,7 +94,8 @@ class Preparation:
             rgb = np.clip(values[:3] / white, 0, 1, dtype=np.float32)
             values = _in_colour_space(rgb, settings.color)
         scaling = known.scaling or Scaling.measure(values)
-        known, voxels = replace(known, scaling=scaling), raw.holding(scaling.scaled(values))
+        known = replace(known, scaling=scaling)
+        voxels = raw.holding(scaling.scaled(values))
         voxels = voxels.holding(self._filtered(voxels))
         if settings.equalize:
             known, voxels = known._equalised(voxels)
@@ -111,7 +112,8 @@ class Preparation:
             return voxels.values
         if kind == "median":
             return local_median(voxels, max(1, round(size)))
-        sigma, images = per_axis(size, voxels.neighbourhood), unpack(voxels.values, mask)
+        sigma = per_axis(size, voxels.neighbourhood)
+        images = unpack(voxels.values, mask)
         if kind == "gaussian":
             return pack([gaussian(image, mask, sigma) for image in images], mask)
         return pack([_bilateral(extended(image, mask, sigma, 0.5), size) for image in images], mask)

@@ -38,7 +38,8 @@ def regions(labels: ArrayLike, spacing: float | Sequence[float] | None = None) -
     """Measure each face-connected region of each label above 0, largest first."""
     whole = as_whole_numbers(labels, "labels")
     real = np.array(whole.shape) > 1
-    steps, array = np.array(as_spacing(spacing, whole.ndim))[real], whole.squeeze()
+    steps = np.array(as_spacing(spacing, whole.ndim))[real]
+    array = whole.squeeze()
     if array.ndim not in (2, 3):
         raise InputError(f"Regions need 2D or 3D labels, but the shape is {whole.shape}.")
     from skimage.measure import label
@@ -48,12 +49,14 @@ def regions(labels: ArrayLike, spacing: float | Sequence[float] | None = None) -
     found = []
     for number, box in enumerate(ndimage.find_objects(parts), 1):
         region = parts[box] == number
-        key, where = (region.shape, np.packbits(region).tobytes()), np.nonzero(region)
+        key = (region.shape, np.packbits(region).tobytes())
+        where = np.nonzero(region)
         if key not in boundaries:
             boundaries[key] = _boundary(region, steps)
         center = np.zeros(whole.ndim)
         center[real] = [axis.mean() + part.start for axis, part in zip(where, box, strict=True)]
-        count, value = len(where[0]), int(array[box][tuple(axis[0] for axis in where)])
+        count = len(where[0])
+        value = int(array[box][tuple(axis[0] for axis in where)])
         size = count * float(steps.prod())
         found.append(Region(value, count, size, boundaries[key], tuple(center.tolist())))
     return sorted(found, key=lambda region: -region.voxels)

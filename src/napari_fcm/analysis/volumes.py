@@ -61,7 +61,7 @@ def class_volumes(
     millilitres = None
     if unit and len(spacing) == 3:
         millilitres = math.prod(step * MILLIMETRES[unit] for step in spacing) / 1000
-    merged = {source for source, _ in settings.merges}
+    fitted = settings.fitted_labels
     return [
         ClassVolume(
             label,
@@ -77,5 +77,5 @@ def class_volumes(
             int(edited),
         )
         for label, (voxels, weighted, intensity, finite, edited) in enumerate(sums.T.tolist())
-        if voxels or (1 <= label <= settings.n_classes and label not in merged)
+        if voxels or label in fitted
     ]

@@ -14,18 +14,20 @@ import numpy as np
 
 from napari_fcm.analysis.volumes import tally
 from napari_fcm.batch.tasks import completed
-from napari_fcm.core.checks import as_mask, fits_in_memory
+from napari_fcm.core.checks import as_mask
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import sample_ranks
+from napari_fcm.core.memory import fits_in_memory
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.threads import chunks
 from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.io.atomic import staged
 from napari_fcm.io.grid import Grid
 from napari_fcm.pipeline.corrections import dense, merged, pin
-from napari_fcm.pipeline.inputs import Inputs, Volume
+from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.run import split_arguments
 from napari_fcm.pipeline.segmenter import Segmenter, fit_volume
+from napari_fcm.pipeline.volume import Volume
 
 FIT_VOXELS = 1 << 24
 _PATCH = 32
@@ -87,14 +89,12 @@ def _label_block(
 
     volume = replace(part, channels=channels, mask=None if mask is None else as_mask(mask))
     labels, memberships = dense(finish(segmenter.label(volume)), segmenter.settings)
-    labels, memberships, grid = labels[inner], memberships[:, *inner], stores.grid
+    labels = labels[inner]
+    memberships = memberships[:, *inner]
+    grid = stores.grid
     if fixes is not None:
-        pin(
-            labels,
-            memberships,
-            where := np.nonzero(fixes),
-            merged(fixes[where], segmenter.settings),
-        )
+        where = np.nonzero(fixes)
+        pin(labels, memberships, where, merged(fixes[where], segmenter.settings))
     shape = [at.stop - at.start for at in grid.shown_key(stored_key)]
     fill(stores.labels, grid, stored_key, grid.store(labels.reshape(shape)))
     if stores.memberships:
@@ -137,25 +137,18 @@ def blocks_job(
     def task(stored_key: tuple[slice, ...]) -> Any:
         key = grid.shown_key(stored_key)
         frame = tuple(key[axis].start for axis in inputs.frame_axes)
-        box = [slice(0, 1), slice(0, 1), slice(0, 1), *(key[axis] for axis in inputs.space_axes)][
-            -3:
-        ]
+        box = inputs.box(key)
         part, inner = segmenter.with_halo(inputs.volume(frame), box)
         pins = None if fixes is None else inputs.view(fixes, frame)[*box]
         # Bound into a partial, the fixed arguments are not searched for Dask collections.
-        label = partial(
-            _label_block,
-            segmenter,
-            stores,
-            stored_key,
-            replace(part, channels=None, mask=None),
-            inner,
-        )
+        place = replace(part, channels=None, mask=None)
+        label = partial(_label_block, segmenter, stores, stored_key, place, inner)
         return delayed(
             (frame, delayed(label, name=f"label-{uuid4().hex}")(part.channels, part.mask, pins))
         )
 
-    blocks, sums = _blocks(grid), dict.fromkeys(inputs.frames(), np.zeros(1))
+    blocks = _blocks(grid)
+    sums = dict.fromkeys(inputs.frames(), np.zeros(1))
     yield Progress("Labelling blocks", 0, len(blocks))
     for done, (frame, found) in enumerate(completed(map(task, blocks), scheduler, _WAVE)):
         sums[frame] = sums[frame] + found
@@ -185,7 +178,8 @@ def segment_blocks(
         The layout and settings of `segment`.
     """
     inputs, settings = split_arguments(image, keywords)
-    times, space = len(inputs.frame_axes), len(inputs.shape) - len(inputs.frame_axes)
+    times = len(inputs.frame_axes)
+    space = len(inputs.shape) - len(inputs.frame_axes)
     if inputs.frame_axes not in ((), (0,)) or space not in (2, 3):
         raise InputError("Blocks need two or three axes of space, after at most one of time.")
     grid = Grid("T" * times + "ZYX"[-space:], inputs.shape, inputs.spacing)

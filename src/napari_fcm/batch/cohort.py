@@ -74,7 +74,9 @@ def destinations(
 ) -> list[Destination]:
     """A name for each image's results that no other image has, in this batch or an earlier one."""
     claims = Counter(stem for image in images for stem in set(map(str.casefold, _stems(image))))
-    chosen, folder, protected = [], folder.absolute(), (*images, *inputs)
+    chosen = []
+    folder = folder.absolute()
+    protected = (*images, *inputs)
     for image in images:
         options = [Destination(folder, stem, protected) for stem in _stems(image)]
         owners = [_owner(to, image) for to in options]

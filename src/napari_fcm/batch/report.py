@@ -56,7 +56,8 @@ def _recounted(record: Record, labels_path: Path) -> tuple[dict[str, Any], ...]:
 
 
 def _entry(path: Path, record: Record) -> Entry:
-    entry, labels = Entry(path, record, list(record.warnings)), path.parent / str(record.labels)
+    entry = Entry(path, record, list(record.warnings))
+    labels = path.parent / str(record.labels)
     if files.digest(labels) != record.labels_sha256:
         try:
             volumes = _recounted(record, labels)

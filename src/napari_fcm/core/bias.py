@@ -90,7 +90,9 @@ def _from_slopes(probes: Probes, basis: Basis, positions: Positions, zero: Array
         far.append(ends[:, 1, used])
     if terms == 1 or sum(each.shape[1] for each in design) < 20 * terms:
         return found
-    slopes, first, second = np.hstack(design)[1:], np.hstack(near), np.hstack(far)
+    slopes = np.hstack(design)[1:]
+    first = np.hstack(near)
+    second = np.hstack(far)
     for c, origin in enumerate(zero):
         rows = slopes * ((first[c] + second[c]) / 2 - np.float32(origin))
         rise = misfit = second[c] - first[c]
@@ -134,10 +136,12 @@ class _Fitter:
 
     def refine(self, corrected: PureSample, first_degree: int, settings: Settings) -> Job[Array]:
         """Alternate the classes' levels and a robust fit of the gain, of rising degree."""
-        centres, anatomy = starts.automatic(corrected.even, settings), np.zeros(len(self._zero))
+        centres = starts.automatic(corrected.even, settings)
+        anatomy = np.zeros(len(self._zero))
         for stage in range(first_degree, _DEGREE + 2):
             yield Progress("Fitting the bias field", stage, _DEGREE + 1)
-            terms, last = int(np.count_nonzero(self._degrees <= stage)), stage > _DEGREE
+            terms = int(np.count_nonzero(self._degrees <= stage))
+            last = stage > _DEGREE
             for _ in range(_ROUNDS):
                 centres = corrected.climb(corrected.climb(centres))
                 nearest = squared_distances(corrected.flat, centres).argmin(axis=0)
@@ -163,7 +167,8 @@ def fit(
     probes: Probes, mask: Array, positions: Positions, zero: Array, settings: Settings
 ) -> Job[BiasField]:
     """Fit from a level start, and from the slopes if they do better. Keep the sharper."""
-    basis, sample = Basis.over(mask, positions, _DEGREE), PureSample.of(probes)
+    basis = Basis.over(mask, positions, _DEGREE)
+    sample = PureSample.of(probes)
     fitter = _Fitter(sample, basis, positions, zero)
     found = [(yield from fitter.refine(sample, 1, settings))]
     levelled = fitter.corrected(_from_slopes(probes, basis, positions, zero), logarithmic=True)

@@ -9,8 +9,6 @@ from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import MAX_CLASSES
 from napari_fcm.core.types import Array
 
-_ALWAYS_FITS = 1 << 29
-
 
 def check_numbers(array: Any, name: str) -> None:
     if np.dtype(array.dtype).kind not in "buif":
@@ -64,23 +62,3 @@ def as_spacing(spacing: float | Sequence[float] | None, ndim: int) -> tuple[floa
     if not (np.isfinite(steps) & (steps > 0)).all():
         raise InputError(f"The spacing must be above 0 along every axis, but is {spacing}.")
     return tuple(np.broadcast_to(steps, ndim).tolist())
-
-
-def fits_in_memory(n_bytes: float) -> bool:
-    if n_bytes < _ALWAYS_FITS:
-        return True
-    import psutil
-    from distributed.system import memory_limit  # knows containers' limits; slow to import
-
-    free = min(
-        psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss
-    )
-    return bool(n_bytes < 0.8 * free)
-
-
-def require_memory(n_bytes: float, task: str, remedy: str) -> None:
-    if not fits_in_memory(n_bytes):
-        raise InputError(
-            f"{task} needs about {n_bytes / 1e9:,.1f} GB of memory, which is more than is free. "
-            + remedy
-        )

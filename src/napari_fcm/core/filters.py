@@ -4,17 +4,14 @@ from functools import cache
 
 import numpy as np
 
-from napari_fcm.core.kernels import window
+from napari_fcm.core.kernels import reconstruction, window
 from napari_fcm.core.kernels.maths import LOG2_E
 from napari_fcm.core.layout import (
     ROW,
     TILE,
     Lattice,
     Voxels,
-    bounding_box,
     over_tiles,
-    pack,
-    unpack,
 )
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array
@@ -39,7 +36,8 @@ def window_count(lattice: Lattice, shifts: Array) -> Array:
 
 
 def local_mean(voxels: Voxels, radius: int) -> Array:
-    lattice, shifts = voxels.lattice(radius), voxels.neighbourhood.window(radius, centre=True)
+    lattice = voxels.lattice(radius)
+    shifts = voxels.neighbourhood.window(radius, centre=True)
     spread = lattice.spread(voxels.values)
     for row in spread:
         row[:] = window_sum(lattice, row, shifts)
@@ -51,7 +49,8 @@ def local_mean(voxels: Voxels, radius: int) -> Array:
 
 def with_lifted_rim(voxels: Voxels) -> Array:
     """Raise the first channel at the mask's edge to the mean of the neighbours further in."""
-    lattice, window = voxels.lattice(1), voxels.neighbourhood.window(1, centre=True)
+    lattice = voxels.lattice(1)
+    window = voxels.neighbourhood.window(1, centre=True)
     faces = window[np.abs(window).sum(axis=1) <= 1]
     inner = (window_count(lattice, faces) > len(faces) - 0.5).astype(np.float32)
     first = lattice.spread(voxels.values[:1])[0]
@@ -98,8 +97,10 @@ def local_median(voxels: Voxels, radius: int) -> Array:
 
 
 def similarity_mean(voxels: Voxels, radius: int) -> Array:
-    lattice, shifts = voxels.lattice(radius), voxels.neighbourhood.window(radius, centre=False)
-    source, offsets = lattice.spread(voxels.values), shifts @ lattice.strides
+    lattice = voxels.lattice(radius)
+    shifts = voxels.neighbourhood.window(radius, centre=False)
+    source = lattice.spread(voxels.values)
+    offsets = shifts @ lattice.strides
     closeness = np.exp(-np.abs(shifts).max(axis=1) / 3).astype(np.float32)
     out = np.zeros_like(source)
 
@@ -112,23 +113,19 @@ def similarity_mean(voxels: Voxels, radius: int) -> Array:
 
 
 def open_by_reconstruction(voxels: Voxels, radius: int) -> Array:
-    from scipy import ndimage
-    from skimage.morphology import reconstruction
+    lattice = voxels.lattice(radius)
+    offsets = voxels.neighbourhood.window(radius, centre=False) @ lattice.strides
 
-    mask = np.ascontiguousarray(voxels.mask[bounding_box(voxels.mask)])
-    size = [2 * r + 1 for r in voxels.neighbourhood.radii(radius)]
-    # Axes without neighbours would each be padded all the same, which triples the work.
-    flat = tuple(axis for axis in range(3) if size[axis] == 1 == mask.shape[axis])[:2]
-    footprint = np.ones(size, bool).squeeze(flat)
+    def opened(packed: Array) -> Array:
+        image = lattice.spread(packed[None])[0]
+        out, queued = np.empty_like(image), np.zeros(image.shape, bool)
+        reconstruction.open_by_reconstruction(
+            lattice.tiles, image, lattice.inside, offsets[offsets > 0], out,
+            np.empty(voxels.count, np.intp), queued,
+        )  # fmt: skip
+        return lattice.pack(out[None])
 
-    def opened(image: Array) -> Array:
-        floor = image[mask].min()
-        eroded = ndimage.minimum_filter(np.where(mask, image, np.inf), size, mode="nearest")
-        seed, ceiling = (np.where(mask, part, floor).squeeze(flat) for part in (eroded, image))
-        grown: Array = reconstruction(seed, ceiling, footprint=footprint)
-        return grown.reshape(mask.shape)
-
-    return pack([opened(image) for image in unpack(voxels.values, mask)], mask)
+    return np.concatenate(parallel_map(opened, list(voxels.values)))
 
 
 def non_local_mean(voxels: Voxels, variance: float, strength: float, reach: float) -> Array:

@@ -8,15 +8,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
-from napari_fcm.core.kernels.maths import TAPS_PER_PASS
+from napari_fcm.core.kernels.stencil import TAPS_PER_PASS
 from napari_fcm.core.threads import chunks, parallel_map
-from napari_fcm.core.types import Array
-
-Out = TypeVar("Out")
+from napari_fcm.core.types import Array, Out
 
 TILE = 2048
 ROW = TILE + 16  # room for a window's overhang; and unaligned rows do not share cache sets

@@ -108,7 +108,8 @@ def denoise(voxels: Voxels, noise: Noise, smoothing: float) -> Job[Voxels]:
             company = filters.local_mean(voxels.holding(struck.astype(np.float32)), 1)
             struck &= company * len(voxels.neighbourhood.window(1, centre=True)) < 2.5
         voxels = voxels.holding(np.where(struck, median, voxels.values))
-    variance, search = noise.variance, _SEARCH[_dimensions(voxels.neighbourhood)]
+    variance = noise.variance
+    search = _SEARCH[_dimensions(voxels.neighbourhood)]
     for _ in range(_passes(noise)):
         yield Progress("Removing noise")
         strength = _STRENGTH * smoothing

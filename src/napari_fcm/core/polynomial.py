@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from napari_fcm.core.kernels.maths import add_scaled, dot, fill, kernel
+from napari_fcm.core.kernels.compiler import kernel
+from napari_fcm.core.kernels.maths import add_scaled, dot, fill
 from napari_fcm.core.layout import bounding_box
 from napari_fcm.core.types import Array
 

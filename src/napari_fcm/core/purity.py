@@ -29,7 +29,8 @@ class PureSample:
     def of(cls, probes: Probes) -> "PureSample":
         count = probes.values.shape[1]
         size = min(count, max(count // 3, 2000), _FLAT_SAMPLE)
-        flat, even = resample(probes.flatness(), size), slice(None, None, -(-count // size))
+        flat = resample(probes.flatness(), size)
+        even = slice(None, None, -(-count // size))
         values, positions = probes.values, probes.positions
         return cls(
             np.ascontiguousarray(values[:, even]),
@@ -60,7 +61,8 @@ class PureSample:
 
     def climb(self, centres: Array) -> Array:
         """Move each centre one mean-shift step towards the peak among its own flat voxels."""
-        gaps, distances = centre_gaps(centres), squared_distances(self.flat, centres)
+        gaps = centre_gaps(centres)
+        distances = squared_distances(self.flat, centres)
         bandwidth = (-2 * _BANDWIDTH**2 * gaps).astype(np.float32)[:, None]
         weights = (np.exp(distances / bandwidth) + 1e-20) * (distances == distances.min(axis=0))
         mass = weights.sum(axis=1, dtype=np.float64)[:, None]

@@ -31,7 +31,8 @@ def _ranges(values: Array) -> tuple[float, float, float, float]:
     sample = np.sort(values[sample_ranks(len(values), _SAMPLE)]).astype(np.float64)
     tail, bulk = (1 + len(sample) // share if len(sample) >= 50 else 0 for share in (1000, 50))
     bottom, top = float(sample[bulk]), float(sample[-1 - bulk])
-    highest, lowest = _ordinary_top(values, top, top - bottom), float(values.min())
+    highest = _ordinary_top(values, top, top - bottom)
+    lowest = float(values.min())
     if lowest < bottom - _FENCE * (top - bottom):
         lowest = -_ordinary_top(-values.astype(np.float64), -bottom, top - bottom)
     sample = sample[(sample >= lowest) & (sample <= highest)]

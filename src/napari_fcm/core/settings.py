@@ -1,6 +1,6 @@
 """Every setting, declared once. The form, the shell, saved files and the docs all read this."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
@@ -45,11 +45,13 @@ def _setting(default: Any, group: str, title: str, text: str, **bounds: Any) -> 
     )
 
 
-class _Frozen(BaseModel):
+class Frozen(BaseModel):
+    """A value that is saved, or that users type: unknown fields are refused."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Cleanup(_Frozen):
+class Cleanup(Frozen):
     """One clean-up of the labels.
 
     `size` is a radius in voxels for opening and closing, and else the most voxels that an island
@@ -61,7 +63,7 @@ class Cleanup(_Frozen):
     label: Label | None = None
 
 
-class Settings(_Frozen):
+class Settings(Frozen):
     """How to segment. Whatever is not given comes from the preset, then from the method."""
 
     preset: str = _setting("general", "main", "Preset", "The kind of image. It sets all the rest.")
@@ -254,6 +256,24 @@ class Settings(_Frozen):
 
     def color_of(self, label: int) -> str:
         return (self.class_colors[label - 1 : label] or [PALETTE[(label - 1) % len(PALETTE)]])[0]
+
+    def rgb_of(self, label: int) -> tuple[int, ...]:
+        return tuple(bytes.fromhex(self.color_of(label)[1:]))
+
+    @property
+    def fitted_labels(self) -> list[int]:
+        """The fitted classes that no merge has given away."""
+        gone = {source for source, _ in self.merges}
+        return [label for label in range(1, self.n_classes + 1) if label not in gone]
+
+    def looks(self, earlier: "Settings", drawn: Sequence[int]) -> dict[str, Any]:
+        """The fitted classes' names and colours, then those that `drawn` labels had `earlier`."""
+        classes = [(self, label) for label in range(1, self.n_classes + 1)]
+        classes += [(earlier, label) for label in drawn]
+        return {
+            "class_names": tuple(owner.name(label) for owner, label in classes),
+            "class_colors": tuple(owner.color_of(label) for owner, label in classes),
+        }
 
     def applies(self, name: str) -> bool:
         """Whether a setting has any effect, given the others."""

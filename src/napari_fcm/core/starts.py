@@ -44,7 +44,8 @@ def _lloyd(points: Array, weights: Array, centres: Array) -> Array:
         nearest = squared_distances(points, centres).argmin(axis=0)
         mass = np.bincount(nearest, weights, len(centres))[:, None]
         sums = np.array([np.bincount(nearest, weights * row, len(centres)) for row in points]).T
-        previous, centres = centres, np.divide(sums, mass, out=centres.copy(), where=mass > 0)
+        previous = centres
+        centres = np.divide(sums, mass, out=centres.copy(), where=mass > 0)
         if np.array_equal(previous, centres):
             break
     return centres
@@ -99,7 +100,8 @@ def _evolution(sample: Array, settings: Settings, rng: np.random.Generator) -> A
     from scipy.optimize import differential_evolution
 
     few = sample[:, sample_ranks(sample.shape[1], _EVOLUTION_SAMPLE)]
-    sweeper, shape = Sweeper([(1, few)], settings), (settings.n_classes, len(sample))
+    sweeper = Sweeper([(1, few)], settings)
+    shape = (settings.n_classes, len(sample))
     population = [_random(few, settings, rng).ravel() for _ in range(40)]
     found = differential_evolution(
         lambda centres: sweeper.step(Classes(centres.reshape(shape)))[1],

@@ -51,7 +51,8 @@ class Sweeper:
         self._coupling, self._lattice, self._neighbours = coupling, None, _ALONE
         values = terms[0][1][None] if len(terms) == 1 else np.stack([term for _, term in terms])
         if coupling is None or mask is None:
-            self._tiles, inside = packed_tiles(values.shape[-1]), np.ones(values.shape[-1], bool)
+            self._tiles = packed_tiles(values.shape[-1])
+            inside = np.ones(values.shape[-1], bool)
         else:
             self._lattice = Lattice(mask, np.abs(coupling.shifts).max(axis=0, initial=0))
             self._tiles, inside = self._lattice.tiles, self._lattice.inside
@@ -140,7 +141,9 @@ class Sweeper:
             red_change, red_own, _, red_sums = self._sweep(costs, coupling.message, 0)
             change, _, objective, sums = self._sweep(costs, coupling.message, 1)
             # Each pair of neighbours has one black voxel, so the second turn counts it once.
-            change, objective, sums = max(change, red_change), objective + red_own, sums + red_sums
+            change = max(change, red_change)
+            objective = objective + red_own
+            sums = sums + red_sums
         else:
             change, _, objective, sums = self._sweep(costs, coupling.message)
         if coupling.message == sweep.COST:

@@ -28,7 +28,8 @@ def _numbered(model: Model, painted: Array, typical: Array) -> Classes:
         return classes
     distances = squared_distances(typical.T, classes.centres, classes.metric).T
     # Examples that lie partway to the class of their own number correct it; they rename nothing.
-    own, rival = distances[np.arange(len(painted)), painted], distances.argmin(axis=1)
+    own = distances[np.arange(len(painted)), painted]
+    rival = distances.argmin(axis=1)
     apart = squared_distances(classes.centres.T, classes.centres, classes.metric)[painted, rival]
     correcting = np.flatnonzero(own < _PARTWAY**2 * apart)
     distances[correcting, painted[correcting]] = 0

@@ -13,8 +13,9 @@ from typing import TypeVar
 
 from numba import config
 
+from napari_fcm.core.types import Out
+
 Item = TypeVar("Item")
-Out = TypeVar("Out")
 _NAME = "napari-fcm-kernel"
 
 

@@ -51,7 +51,10 @@ def staged(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[Callable[[str]
 
 
 def remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def clear_abandoned(folder: Path) -> None:

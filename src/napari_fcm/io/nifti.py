@@ -9,8 +9,8 @@ from isal import igzip
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from napari_fcm.analysis.volumes import MILLIMETRES
-from napari_fcm.core.checks import fits_in_memory
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.memory import fits_in_memory
 from napari_fcm.core.settings import Settings
 from napari_fcm.io.grid import Grid
 from napari_fcm.io.scan import Scan, check_claim, from_stored, require_room

@@ -9,7 +9,7 @@ import numpy as np
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.io.grid import RAS_TO_LPS, Grid
-from napari_fcm.io.scan import Scan, check_claim, from_stored, require_room
+from napari_fcm.io.scan import Scan, check_claim, from_stored, grid_axes, require_room
 from napari_fcm.io.units import unit_named
 
 _TO_RAS = {"right-anterior-superior": (1, 1, 1), "left-anterior-superior": (-1, 1, 1)}
@@ -34,8 +34,7 @@ def read(path: Path) -> Scan:
     )
     if len(set(axes)) < len(axes) or "Y" not in axes:
         raise InputError(f"its axes, of kinds {kinds}, are not space with one of time or channels.")
-    own = "".join(letter for letter in "TZYX" if letter in axes)
-    shape = tuple(array.shape[axes.index(letter)] for letter in own)
+    own, shape = grid_axes(axes, array.shape)
     named = [unit for unit in header.get("space units", header.get("units", [])) if unit]
     unit = unit_named(named[0]) if named else "mm"
     if directions[spatial].shape == (3, 3):
@@ -60,12 +59,11 @@ def _segments(labels: Any, classes: Settings, shape: tuple[int, ...]) -> dict[st
     fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
     used = {*range(1, classes.n_classes + 1), *np.unique(labels).tolist()} - {0}
     for index, label in enumerate(sorted(used)):
-        colour = bytes.fromhex(classes.color_of(label)[1:])
         about = {
             "ID": f"Segment_{label}",
             # The header is ASCII, a line per field.
             "Name": " ".join(classes.name(label).split()).encode("ascii", "replace").decode(),
-            "Color": " ".join(f"{part / 255:.6g}" for part in colour),
+            "Color": " ".join(f"{part / 255:.6g}" for part in classes.rgb_of(label)),
             "LabelValue": str(label),
             "Layer": "0",
             "Extent": " ".join(f"0 {size - 1}" for size in shape[:-4:-1]),

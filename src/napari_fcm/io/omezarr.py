@@ -13,7 +13,7 @@ from napari_fcm.analysis.volumes import MILLIMETRES
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.io.grid import Grid
-from napari_fcm.io.scan import Scan, from_stored
+from napari_fcm.io.scan import Scan, from_stored, grid_axes
 from napari_fcm.io.units import long_name, unit_named
 
 CHUNK = 128
@@ -28,14 +28,14 @@ def read(path: Path) -> Scan:
         if node.ndim not in _PLAIN_AXES:
             raise InputError(f"it has {node.ndim} axes, where two to five are understood.")
         axes = _PLAIN_AXES[node.ndim]
-        shape = tuple(size for size, letter in zip(node.shape, axes, strict=True) if letter != "C")
-        grid = Grid(axes.replace("C", ""), shape, (1.0,) * len(shape), suffix=suffix)
+        own, shape = grid_axes(axes, node.shape)
+        grid = Grid(own, shape, (1.0,) * len(shape), suffix=suffix)
         return from_stored(da.from_zarr(node), axes, grid)
     images: Any = ngff_zarr.from_ome_zarr(path, kind="multiscales").images
     image, axes = images[0], "".join(images[0].dims).upper()
     if set(axes) - set("TCZYX"):
         raise InputError(f"its axes, {list(image.dims)}, are not among t, c, z, y and x.")
-    own = "".join(letter for letter in "TZYX" if letter in axes)
+    own, shape = grid_axes(axes, image.data.shape)
     units = {a.upper(): unit_named(name) for a, name in (image.axes_units or {}).items()}
     unit = units.get("X")
 
@@ -46,7 +46,6 @@ def read(path: Path) -> Scan:
             for a in own
         )
 
-    shape = tuple(image.data.shape[axes.index(letter)] for letter in own)
     grid = Grid(own, shape, along(image.scale, 1), unit, None, along(image.translation, 0), suffix)
     levels = [from_stored(each.data, axes, grid).channels for each in images]
     return Scan(levels[0], grid, coarser=tuple(levels[1:]))
@@ -86,7 +85,8 @@ def fill(path: Path, grid: Grid, key: tuple[Any, ...], stored: Any) -> None:
     """Write into a created image. `key` indexes the grid, and `stored` may lead with a stack."""
     times = len(grid.time_axes)
     if stored.ndim > len(grid.axes):
-        key, stored = (*key[:times], slice(None), *key[times:]), np.moveaxis(stored, 0, times)
+        key = (*key[:times], slice(None), *key[times:])
+        stored = np.moveaxis(stored, 0, times)
     open_for_writing(path)[key] = stored
 
 

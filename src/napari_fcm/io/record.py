@@ -5,16 +5,10 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    NonNegativeInt,
-    PositiveFloat,
-    ValidationError,
-)
+from pydantic import NonNegativeInt, PositiveFloat, ValidationError
 
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import Settings, explain
+from napari_fcm.core.settings import Frozen, Settings, explain
 from napari_fcm.io.files import digest
 from napari_fcm.pipeline.passes import Pass, SliceAxes
 
@@ -23,16 +17,12 @@ SETTINGS_SUFFIX = "_settings.json"
 _LARGEST_FILE = 1 << 26
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
 def relative_path(path: Path, folder: Path) -> str:
     path, folder = path.parent.resolve() / path.name, folder.resolve()
     return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()
 
 
-class FileRef(_Strict):
+class FileRef(Frozen):
     """An input. `path` is relative to the settings file, so that the two can move together."""
 
     path: str
@@ -43,7 +33,7 @@ class FileRef(_Strict):
         return cls(path=relative_path(path, folder), sha256=digest(path))
 
 
-class Layout(_Strict):
+class Layout(Frozen):
     """What the user chose where the file's own layout was not used."""
 
     channels: tuple[int, ...] | None = None  # of the input; None for all
@@ -51,7 +41,7 @@ class Layout(_Strict):
     unit: Literal["nm", "µm", "mm", "cm", "m"] | None = None
 
 
-class Record(_Strict):
+class Record(Frozen):
     format_version: int = FORMAT_VERSION
     package_version: str = ""
     settings: Settings

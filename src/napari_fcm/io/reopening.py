@@ -8,12 +8,12 @@ import numpy as np
 
 from napari_fcm.core.checks import as_marks
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.types import Array, Job
+from napari_fcm.core.types import Job
 from napari_fcm.io import files
 from napari_fcm.io.record import FileRef, Record
 from napari_fcm.io.scan import Scan
 from napari_fcm.io.work import Work, chosen_channels, load_marks
-from napari_fcm.pipeline.corrections import ERASED, merged
+from napari_fcm.pipeline.corrections import ERASED, overruled
 from napari_fcm.pipeline.result import Result
 
 
@@ -40,13 +40,6 @@ def restore(record: Record, folder: Path, scan: Scan | None = None) -> Work:
     return Work(chosen_channels(scan, record.layout), record.passes, extras, record.layout, **marks)
 
 
-def stored_labels(record: Record, folder: Path, scan: Scan) -> Array | None:
-    if record.labels is None or not (folder / record.labels).exists():
-        return None
-    labels = scan.aligned(files.read(folder / record.labels), "saved labels")
-    return as_marks(labels, scan.grid.shape, "saved labels", 0)
-
-
 def reopen(work: Work, record: Record, folder: Path) -> Job[tuple[Work, Result]]:
     """Restored work, and its result without the fixes.
 
@@ -59,12 +52,10 @@ def reopen(work: Work, record: Record, folder: Path) -> Job[tuple[Work, Result]]
         return work, result
     if record.labels_sha256 != files.digest(saved) == record.replaced_sha256:
         return work, result  # The save was cut short, and these labels are stale.
-    labels = stored_labels(record, folder, work.source)
-    assert labels is not None
+    stored = work.source.aligned(files.read(saved), "saved labels")
+    labels = as_marks(stored, result.labels.shape, "saved labels", 0)
     fixes = np.zeros(labels.shape, np.int16) if work.fixes is None else work.fixes.astype(np.int16)
-    differs = labels != np.where(
-        fixes != 0, merged(np.maximum(fixes, 0), work.settings), result.labels
-    )
+    differs = labels != overruled(result.labels, fixes, work.settings)
     if differs.any():
         fixes[differs] = np.where(labels[differs] > 0, labels[differs].astype(np.int16), ERASED)
         work = replace(work, fixes=fixes)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_fcm.core.checks import as_mask, require_memory
+from napari_fcm.core.checks import as_mask
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.memory import require_memory
 from napari_fcm.io.grid import Grid
 from napari_fcm.pipeline.inputs import Inputs
 
@@ -75,6 +76,12 @@ class Scan:
         return replace(self, channels=channels, rgb=False, coarser=())
 
 
+def grid_axes(axes: str, shape: Sequence[int]) -> tuple[str, tuple[int, ...]]:
+    """The letters and lengths of an array's axes of time and space, in a grid's order."""
+    own = "".join(letter for letter in "TZYX" if letter in axes)
+    return own, tuple(shape[axes.index(letter)] for letter in own)
+
+
 def from_stored(array: Any, axes: str, grid: Grid, **rest: Any) -> Scan:
     """A scan from an array whose `axes` are the grid's and perhaps C, in any order."""
     if "C" not in axes:
@@ -87,7 +94,8 @@ def from_stored(array: Any, axes: str, grid: Grid, **rest: Any) -> Scan:
 
 def check_claim(shape: Sequence[int], itemsize: int, path: Path, *, compressed: bool) -> int:
     """Refuse, before reading, a header that claims more bytes than its file can hold."""
-    claimed, held = math.prod(map(int, shape)) * itemsize, path.stat().st_size
+    claimed = math.prod(map(int, shape)) * itemsize
+    held = path.stat().st_size
     if claimed > held * (_DEFLATE_LIMIT if compressed else 1):
         raise InputError(
             f"it is truncated or damaged: its header claims {claimed:,} bytes of voxels, but the "

@@ -10,10 +10,8 @@ from napari_fcm.pipeline.passes import key_of
 def python_for(work: Work, marks_file: Path | None) -> str:
     """A script for the work's last pass. It reads any marks from the file that Save wrote."""
     step, scans = work.passes[-1], (work.scan, *work.extra_channels)
-    inputs, lines = (
-        step.framed(work.source.inputs()),
-        ["import numpy as np", "import napari_fcm as fcm", ""],
-    )
+    inputs = step.framed(work.source.inputs())
+    lines = ["import numpy as np", "import napari_fcm as fcm", ""]
     if all(scan.path for scan in scans):
         chosen = "" if work.layout.channels is None else f"[{list(work.layout.channels)}]"
         parts = [f"fcm.read({str(scan.path)!r}).inputs().channels" for scan in scans]

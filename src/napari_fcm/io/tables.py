@@ -31,7 +31,7 @@ def write_csv(path: Path, rows: Sequence[Row], columns: Sequence[str] = ()) -> N
 def itksnap_colours(settings: Settings, labels: Iterable[int]) -> str:
     lines = ['0 0 0 0 0 0 0 "Clear Label"']
     for label in labels:
-        red, green, blue = bytes.fromhex(settings.color_of(label)[1:])
+        red, green, blue = settings.rgb_of(label)
         name = " ".join(settings.name(label).replace('"', "'").split())
         lines.append(f'{label} {red} {green} {blue} 1 1 1 "{name}"')
     return "\n".join(["# ITK-SnAP Label Description File", *lines, ""])

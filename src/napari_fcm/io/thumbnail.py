@@ -13,8 +13,7 @@ _OPACITY = 0.45
 
 def palette(settings: Settings) -> Array:
     """RGB rows, one for each label."""
-    colours = ["#000000", *map(settings.color_of, range(1, MAX_CLASSES + 1))]
-    return np.array([list(bytes.fromhex(colour[1:])) for colour in colours], np.uint8)
+    return np.array([(0, 0, 0), *map(settings.rgb_of, range(1, MAX_CLASSES + 1))], np.uint8)
 
 
 def overlay(plane: Array, labels: Array, colours: Array, limits: Sequence[float]) -> Array:

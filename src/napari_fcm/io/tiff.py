@@ -10,7 +10,7 @@ from napari_fcm.analysis.volumes import MILLIMETRES
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.io.grid import Grid
-from napari_fcm.io.scan import Scan, check_claim, from_stored, require_room
+from napari_fcm.io.scan import Scan, check_claim, from_stored, grid_axes, require_room
 from napari_fcm.io.units import unit_named
 
 _TRUNCATED = "it is truncated: slices are missing. Copy or export it again."
@@ -35,7 +35,8 @@ def _voxel_size(file: Any) -> tuple[dict[str, float], str | None]:
         steps["Z"] = abs(float(about.get("spacing", 1)))  # ImageJ leaves out a spacing of 1.
         units = {a: unit_named(about.get(f"{a.lower()}unit", about.get("unit"))) for a in steps}
     elif page.resolutionunit == tifffile.RESUNIT.CENTIMETER and steps["X"] < 1 / _FINEST_PRINT:
-        steps, units = {a: 1e4 * step for a, step in steps.items()}, dict.fromkeys("XY", "µm")
+        steps = {a: 1e4 * step for a, step in steps.items()}
+        units = dict.fromkeys("XY", "µm")
     else:
         return {}, None
     unit = units.get("X")
@@ -78,11 +79,11 @@ def read(path: Path) -> Scan:
         axes = free[0].join(axes.rsplit(letter, 1))
     if len(set(axes) & set("TZCYX")) < len(axes):
         raise InputError(f"its axes, {axes}, are more than time, channels and space.")
-    own = "".join(letter for letter in "TZYX" if letter in axes)
+    own, shape = grid_axes(axes, array.shape)
     calibrated = all(steps.get(letter, 0) > 0 for letter in own.replace("T", ""))
     grid = Grid(
         own,
-        tuple(array.shape[axes.index(letter)] for letter in own),
+        shape,
         tuple(steps.get(letter, 1.0) if calibrated else 1.0 for letter in own),
         unit if calibrated else None,
         suffix=(".ome" if ome and ".ome." in path.name.lower() else "") + path.suffix.lower(),

@@ -91,6 +91,14 @@ def chosen_channels(scan: Scan, layout: Layout) -> Scan:
     return replace(scan, channels=scan.channels[list(layout.channels)], rgb=False, coarser=())
 
 
+def same_marks(first: Any | None, second: Any | None) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first is second or np.array_equal(first, second)
+    # Dask names an array after how it was made.
+    kinds = {(type(each), getattr(each, "name", None)) for each in (first, second)}
+    return len(kinds) == 1
+
+
 def save_marks(path: Path, **marks: Array) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, array in marks.items():

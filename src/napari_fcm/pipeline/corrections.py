@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from napari_fcm.analysis.cleanup import cleaned
-from napari_fcm.core.checks import require_memory
 from napari_fcm.core.layout import Neighbourhood, unpack
+from napari_fcm.core.memory import require_memory
 from napari_fcm.core.model import strongest
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
@@ -19,6 +19,14 @@ def merged(labels: Array, settings: Settings) -> Array:
     for source, target in settings.merges:
         labels = np.where(labels == source, target, labels).astype(labels.dtype)
     return labels
+
+
+def overruled(labels: Array, fixes: Array, settings: Settings) -> Array:
+    """A copy of the labels with the fixes in them."""
+    where = np.flatnonzero(fixes != 0)
+    result = labels.copy()
+    result.reshape(-1)[where] = merged(np.maximum(fixes.reshape(-1)[where], 0), settings)
+    return result
 
 
 def dense(labelled: Labelled, settings: Settings) -> tuple[Array, Array]:
@@ -37,7 +45,8 @@ def dense(labelled: Labelled, settings: Settings) -> tuple[Array, Array]:
 
 def _lead(memberships: Array, labels: Array, where: tuple[Any, ...]) -> None:
     """Swap memberships at some voxels, so that the voxel's label has the largest."""
-    given, best = labels[where].astype(np.intp) - 1, memberships[:, *where].argmax(axis=0)
+    given = labels[where].astype(np.intp) - 1
+    best = memberships[:, *where].argmax(axis=0)
     largest = memberships[best, *where]
     memberships[best, *where] = memberships[given, *where]
     memberships[given, *where] = largest

@@ -8,8 +8,9 @@ from napari_fcm.core.layout import sample_ranks
 from napari_fcm.core.model import strongest
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Job, finish
-from napari_fcm.pipeline.inputs import Inputs, Volume
+from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.segmenter import Labelled, Segmenter, fit_volume
+from napari_fcm.pipeline.volume import Volume
 
 _POOLED_VOXELS = 1 << 22
 _FEWEST_FRAMES = 8

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NegativeInt, NonNegativeInt, PositiveFloat
+from pydantic import NegativeInt, NonNegativeInt, PositiveFloat
 
 from napari_fcm.core.checks import as_spacing
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import Settings
+from napari_fcm.core.settings import Frozen, Settings
 from napari_fcm.core.types import Array, Job
 from napari_fcm.pipeline.corrections import with_room_for
 from napari_fcm.pipeline.inputs import Inputs
@@ -20,9 +20,7 @@ from napari_fcm.pipeline.run import ready, segment_job
 SliceAxes = tuple[NegativeInt, ...] | Literal["thickest"]
 
 
-class Pass(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Pass(Frozen):
     settings: Settings
     slice_axes: SliceAxes = ()
     only: tuple[NonNegativeInt | None, ...] = ()  # one slice: its index, and None along its axes
@@ -60,7 +58,8 @@ def followed_by(passes: Sequence[Pass], new: Pass) -> tuple[Pass, ...]:
 def _one_slice(
     inputs: Inputs, step: Pass, examples: Array | None, base: Result | None
 ) -> Job[Result]:
-    inputs, key = (yield from ready(inputs, step.settings)), key_of(step.only)
+    inputs = yield from ready(inputs, step.settings)
+    key = key_of(step.only)
     part = inputs.part(key)
     found = yield from segment_job(part, step.settings, None if examples is None else examples[key])
     if base is None:
@@ -69,10 +68,8 @@ def _one_slice(
     else:
         labels = base.labels.copy()
         memberships = with_room_for(base.memberships.copy(), len(found.memberships))
-    labels[key], memberships[:, *key] = (
-        found.labels,
-        with_room_for(found.memberships, len(memberships)),
-    )
+    labels[key] = found.labels
+    memberships[:, *key] = with_room_for(found.memberships, len(memberships))
     return Result(labels, memberships, found.segmenter, inputs, ())
 
 

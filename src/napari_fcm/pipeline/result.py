@@ -27,13 +27,12 @@ def fit_warnings(segmenter: Segmenter, voxels: Sequence[float]) -> tuple[str, ..
     if not segmenter.converged:
         found.append(f"Not converged after {settings.max_iter} iterations. Allow more.")
     gaps = centre_gaps(segmenter.model.classes.centres)
-    if merged := (np.flatnonzero(gaps < min(_MERGED, 0.1 / len(gaps)) ** 2) + 1).tolist():
-        found.append(f"The centres of classes {', '.join(map(str, merged))} merged. Try fewer.")
-    given_away = {source for source, _ in settings.merges}
+    if close := (np.flatnonzero(gaps < min(_MERGED, 0.1 / len(gaps)) ** 2) + 1).tolist():
+        found.append(f"The centres of classes {', '.join(map(str, close))} merged. Try fewer.")
     found += [
         f"Class {label} is empty. Try fewer classes."
-        for label in range(1, settings.n_classes + 1)
-        if not voxels[label - 1] and label not in given_away
+        for label in settings.fitted_labels
+        if not voxels[label - 1]
     ]
     return tuple(found)
 
@@ -132,7 +131,8 @@ class Result:
         """This result with some voxels pinned: a label above 0, or -1 to erase."""
         marks = as_marks(fixes, self.labels.shape, "fixes", ERASED)
         where = np.unravel_index(np.flatnonzero(marks), marks.shape)
-        labels, memberships = self.labels, with_room_for(self.memberships, int(marks.max()))
+        labels = self.labels
+        memberships = with_room_for(self.memberships, int(marks.max()))
         if not in_place:
             labels, memberships = labels.copy(), memberships.copy()
         pin(labels, memberships, where, merged(marks[where], self.settings))

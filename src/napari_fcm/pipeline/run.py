@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_fcm.analysis.brain import automatic_mask
-from napari_fcm.core.checks import as_marks, require_memory
-from napari_fcm.core.kernels.maths import is_compiled
+from napari_fcm.core.checks import as_marks
+from napari_fcm.core.kernels.compiler import is_compiled
 from napari_fcm.core.kernels.sweep import sweep
+from napari_fcm.core.memory import require_memory
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Job, Out, Progress, finish
 from napari_fcm.pipeline.corrections import ERASED, clean, dense
 from napari_fcm.pipeline.frames import fit_pooled, label_frame
-from napari_fcm.pipeline.inputs import Inputs, Volume
+from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.segmenter import Labelled, Segmenter, fit_volume
+from napari_fcm.pipeline.volume import Volume
 
 COMPILING = "Compiling for this computer. It takes about 10 seconds, the first time only."
 _LAYOUT = ("mask", "spacing", "channel_axis", "frame_axes")

@@ -14,7 +14,7 @@ from napari_fcm.core.model import Model
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.teaching import teach
 from napari_fcm.core.types import Array, Job, Progress
-from napari_fcm.pipeline.inputs import Volume
+from napari_fcm.pipeline.volume import Volume
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ def suggest_job(inputs: Inputs, settings: Settings) -> Job[Suggestion]:
     for count in COUNTS[: max(distinct - 1, 1)]:
         yield Progress("Trying class counts", count - COUNTS.start, len(COUNTS))
         plain = Settings(method="fcm", n_classes=count, m=settings.m, tol=1e-3)
-        sweeper, start = Sweeper([(1, points)], plain), Classes(starts.automatic(points, plain))
+        sweeper = Sweeper([(1, points)], plain)
+        start = Classes(starts.automatic(points, plain))
         centres = finish(iterate(sweeper, start, plain, weighted_means, "")).classes.centres
         sweep.append(validity(points, sweeper.take_memberships(), centres, settings.m))
     return Suggestion(min(sweep, key=lambda each: each.xie_beni).n_classes, tuple(sweep))

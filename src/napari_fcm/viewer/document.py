@@ -15,7 +15,7 @@ from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import AFTER_FIT, MAX_CLASSES, Settings
 from napari_fcm.core.types import Array
 from napari_fcm.io.work import Work
-from napari_fcm.pipeline.corrections import ERASED, merged
+from napari_fcm.pipeline.corrections import ERASED, merged, overruled
 from napari_fcm.pipeline.result import Result
 from napari_fcm.viewer.history import History
 from napari_fcm.viewer.outputs import EXAMPLES, FIXES, LABELS, Outputs
@@ -72,9 +72,8 @@ class Document:
     def classes(self) -> list[int]:
         """The labels that can be painted: fitted, then hand-drawn."""
         settings = self.current.settings
-        gone = {source for source, _ in settings.merges}
-        count = max(settings.n_classes, len(settings.class_names), self._highest_fix)
-        return [label for label in range(1, count + 1) if label not in gone]
+        highest = max(len(settings.class_names), self._highest_fix)
+        return [*settings.fitted_labels, *range(settings.n_classes + 1, highest + 1)]
 
     @property
     def labels(self) -> Array:
@@ -97,15 +96,11 @@ class Document:
         work = replace(run.work, fixes=fixes if fixes.any() else None)
         return work, replace(run.result, labels=self.labels, fixes=work.fixes)
 
-    def _labels_of(self, run: Run) -> Array:
-        labels, where = run.labels.reshape(-1).copy(), np.flatnonzero(self.fixes != 0)
-        labels[where] = merged(np.maximum(self.fixes.reshape(-1)[where], 0), run.settings)
-        return labels
-
     def _apply(self, step: _Step, forward: bool) -> None:
         run, left = step.runs[forward], self.run
         self.fixes.reshape(-1)[step.where] = step.fixes[forward]
-        self.run, self._expected = run, self._labels_of(run)
+        self.run = run
+        self._expected = overruled(run.labels, self.fixes, run.settings).reshape(-1)
         if left is not None and run is not left and self._same_classes(left, run):
             # Names and colours belong to no one run, and stay through new runs and their undoing.
             run.restyle(
@@ -214,19 +209,17 @@ class Document:
         drawn = sorted(
             label for label in {*named, *np.unique(values).tolist()} if label > old.n_classes
         )
-        successors, fitted = run.successors(self.run, drawn), range(1, run.settings.n_classes + 1)
+        successors = run.successors(self.run, drawn)
         if drawn:
-            run.restyle(
-                class_names=(*map(run.settings.name, fitted), *map(old.name, drawn)),
-                class_colors=(*map(run.settings.color_of, fitted), *map(old.color_of, drawn)),
-            )
+            run.restyle(**run.settings.looks(old, drawn))
         # Fixes are followed from the run that they were made on, so that 3 → 2 → 3 loses nothing.
         flat, followed = self.fixes.reshape(-1), successors[values]
         own = values <= old.n_classes
         for origin, at, first, latest in self.run.inherited:
             untouched = flat[at] == latest
             places = np.searchsorted(where, at[untouched])
-            followed[places], own[places] = run.successors(origin, [])[first[untouched]], False
+            followed[places] = run.successors(origin, [])[first[untouched]]
+            own[places] = False
             run.inherited.append((origin, at[untouched], first[untouched], followed[places]))
         run.inherited.append((self.run, where[own], values[own], followed[own]))
         return where, followed
@@ -288,11 +281,5 @@ class Document:
             return settings
         if old.preset == settings.preset:
             return settings.replace(**{name: getattr(old, name) for name in AFTER_FIT})
-        fitted, drawn = (
-            range(1, old.n_classes + 1),
-            range(old.n_classes + 1, len(old.class_names) + 1),
-        )
-        return settings.replace(
-            class_names=(*map(settings.name, fitted), *map(old.name, drawn)),
-            class_colors=(*map(settings.color_of, fitted), *map(old.color_of, drawn)),
-        )
+        drawn = range(old.n_classes + 1, len(old.class_names) + 1)
+        return settings.replace(**settings.looks(old, drawn))

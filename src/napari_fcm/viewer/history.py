@@ -36,7 +36,9 @@ class History(Generic[Step]):
     def travel(self) -> list[tuple[Step, bool]]:
         """The steps undone (False) and redone (True) since the last call, in order."""
         if self._stack is not self._layer._undo_history:  # napari has cleared its history
-            self._stack, self._done, self._undone = self._layer._undo_history, [], []
+            self._stack = self._layer._undo_history
+            self._done = []
+            self._undone = []
         applied = {id(item[end]) for item in self._stack for end in (0, -1)}
         moves = []
         while self._done and id(self._done[-1][0]) not in applied:

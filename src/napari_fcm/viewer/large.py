@@ -57,7 +57,8 @@ class LargeRun:
     def fixes(self) -> Any:
         import dask.array as da
 
-        painted, automatic = da.from_zarr(self.labels), self._open(self.folder / "labels.zarr")[0]
+        painted = da.from_zarr(self.labels)
+        automatic = self._open(self.folder / "labels.zarr")[0]
         before = 0 if self._earlier is None else self._earlier.fixes()
         return da.where(
             painted != automatic, da.where(painted > 0, painted.astype(np.int16), ERASED), before
@@ -71,10 +72,8 @@ class LargeRun:
         if any(grid.time_axes):
             raise InputError("In an image this large, time must be the first axis.")
         plain = Grid(grid.axes, grid.shape, grid.spacing, grid.unit)
-        inputs, paths = (
-            work.passes[-1].framed(work.inputs()),
-            (self.folder / "labels.zarr", self.folder / "memberships.zarr"),
-        )
+        inputs = work.passes[-1].framed(work.inputs())
+        paths = (self.folder / "labels.zarr", self.folder / "memberships.zarr")
         fixes = self._earlier and self._earlier.fixes()
         self.segmenter, _ = yield from blocks_job(inputs, plain, work.settings, paths, fixes=fixes)
         yield Progress("Preparing the labels for painting")
@@ -91,12 +90,16 @@ class LargeRun:
     def save(self, to: Destination) -> Job[Record]:
         import dask.array as da
 
-        work, labels, fixes = self.work, da.from_zarr(self.labels), self.fixes()
+        work = self.work
+        labels = da.from_zarr(self.labels)
+        fixes = self.fixes()
         rows = [
             da.where(fixes != 0, (fixes == k + 1).astype(np.float32), row)
             for k, row in enumerate(self.memberships)
         ]
-        memberships, inputs, sums = da.stack(rows), work.source.inputs(), []
+        memberships = da.stack(rows)
+        inputs = work.source.inputs()
+        sums = []
         for frame in inputs.frames():
             arrays = [
                 inputs.view(each, frame)

@@ -62,7 +62,8 @@ class SolidView:
     """One class as a surface in 3D. `close` puts back what was shown before."""
 
     def __init__(self, document: Document, label: int) -> None:
-        self._viewer, self._layer = document.outputs.viewer, document.outputs.membership(label)
+        self._viewer = document.outputs.viewer
+        self._layer = document.outputs.membership(label)
         if len(document.current.result.inputs.spacing) < 3:
             raise InputError("A 2D image has no 3D view.")
         self._shown = [(layer, layer.visible) for layer in self._viewer.layers]
@@ -72,7 +73,8 @@ class SolidView:
         for layer, _ in self._shown:
             layer.visible = layer is solid
         if self._layer is None:  # a hand-drawn class, or a deleted layer
-            self._labels.selected_label, self._labels.show_selected_label = label, True
+            self._labels.selected_label = label
+            self._labels.show_selected_label = True
         else:
             self._layer.rendering, self._layer.iso_threshold = "iso", 0.5
             self._layer.blending = "translucent"

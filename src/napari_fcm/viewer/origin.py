@@ -25,8 +25,18 @@ class Origin:
 OPENED: WeakSet[Origin] = WeakSet()
 
 
+def shape_of(layer: Any) -> tuple[int, ...]:
+    """At the finest level, and without the axis of colours."""
+    return tuple(layer.data.shape[: layer.ndim])
+
+
 def origin_of(layer: Any) -> Origin | None:
     """A layer's origin, unless its data has since been given another shape."""
     origin = layer.metadata.get(ORIGIN)
-    shape = tuple(layer.data.shape[: layer.ndim])
-    return origin if isinstance(origin, Origin) and origin.grid.shape == shape else None
+    return origin if isinstance(origin, Origin) and origin.grid.shape == shape_of(layer) else None
+
+
+def same_file(first: Any, second: Any) -> bool:
+    """Whether two layers are channels of one opened file."""
+    one, other = origin_of(first), origin_of(second)
+    return one is not None and other is not None and one.grid is other.grid

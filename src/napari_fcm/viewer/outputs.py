@@ -95,7 +95,8 @@ class Outputs:
             if int(role.split()[1]) > len(memberships):
                 self.remove(role)
         for label in range(1, len(memberships) + 1):
-            role, style = f"{_MEMBERSHIP} {label}", (settings.name(label), settings.color_of(label))
+            role = f"{_MEMBERSHIP} {label}"
+            style = (settings.name(label), settings.color_of(label))
             is_new = self.get(role) is None
             if is_new and (not add or label > settings.n_classes):
                 continue

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from napari_fcm.batch.blocks import fit_sample, is_oversized
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import AFTER_FIT
 from napari_fcm.core.types import Array, Job
-from napari_fcm.io.work import Work
+from napari_fcm.io.work import Work, same_marks
 from napari_fcm.pipeline.corrections import dense
 from napari_fcm.pipeline.frames import fit_pooled, label_frame
 from napari_fcm.pipeline.inputs import Inputs
@@ -42,18 +40,10 @@ def same_fit(first: Work, second: Work, apart_from: Sequence[str] = ()) -> bool:
     def layout(work: Work) -> tuple[Any, ...]:
         return work.layout, [each.channels.shape for each in (work.scan, *work.extra_channels)]
 
-    same = fitting(first.passes[-1]) == fitting(second.passes[-1]) and layout(first) == layout(
-        second
-    )
-    return same and same_marks(first.mask, second.mask)
-
-
-def same_marks(first: Any | None, second: Any | None) -> bool:
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return first is second or np.array_equal(first, second)
-    # Dask names an array after how it was made.
-    return type(first) is type(second) and getattr(first, "name", None) == getattr(
-        second, "name", None
+    return (
+        fitting(first.passes[-1]) == fitting(second.passes[-1])
+        and layout(first) == layout(second)
+        and same_marks(first.mask, second.mask)
     )
 
 
@@ -123,7 +113,9 @@ def full_fit(work: Work, earlier: Known | None) -> Job[Known]:
 
 def label_slice(known: Known, only: tuple[int | None, ...]) -> Job[Array]:
     """The labels of one slice, in the shape that its index selects."""
-    inputs, step, examples = known.inputs, known.work.passes[-1], known.work.examples
+    inputs = known.inputs
+    step = known.work.passes[-1]
+    examples = known.work.examples
     key = key_of(only)
     shape = [size if at is None else 1 for at, size in zip(only, inputs.shape, strict=True)]
     if step.only:
@@ -137,10 +129,7 @@ def label_slice(known: Known, only: tuple[int | None, ...]) -> Job[Array]:
     if step.slice_axes and known.exact:
         labelled = label_frame(volume, known.segmenter, examples is not None)
         return dense(labelled, step.settings)[0].reshape(shape)
-    box = [slice(0, 1)] * 3 + [
-        slice(*key[axis].indices(inputs.shape[axis])[:2]) for axis in inputs.space_axes
-    ]
     segmenter = known.segmenter.with_settings(step.settings.model_copy(update={"max_iter": 10}))
-    part, inner = segmenter.with_halo(volume, box[-3:], _HALO)
+    part, inner = segmenter.with_halo(volume, inputs.box(key), _HALO)
     labelled = yield from segmenter.label(part)
     return dense(labelled, step.settings)[0][inner].reshape(shape)

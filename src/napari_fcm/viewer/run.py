@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import sample_ranks
-from napari_fcm.core.settings import Settings
+from napari_fcm.core.settings import MAX_CLASSES, Settings
 from napari_fcm.core.types import Array, finish
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.corrections import merged, with_room_for
@@ -20,11 +20,11 @@ class Run:
     """Its labels never change. Its memberships are pinned in place, and can be unpinned again."""
 
     def __init__(self, work: Work, result: Result) -> None:
-        self.work, self.labels, self.segmenter = (
-            replace(work, fixes=None, draft_mask=None, draft_examples=None),
-            result.labels,
-            result.segmenter,
-        )
+        if work.mask is None and work.settings.auto_mask != "none":
+            work = replace(work, mask=result.mask)
+        self.work = replace(work, fixes=None, draft_mask=None, draft_examples=None)
+        self.labels = result.labels
+        self.segmenter = result.segmenter
         self.warnings = result.warnings
         # Fixes made under other class counts: that run, where, and their labels then and now.
         self.inherited: list[tuple[Run, Array, Array, Array]] = []
@@ -97,17 +97,17 @@ class Run:
         """
         before, now = earlier.settings.n_classes, self.settings.n_classes
         ranks = sample_ranks(self.labels.size, _MATCHING_SAMPLE)
-        overlap = np.zeros((256, 256))
+        overlap = np.zeros((MAX_CLASSES + 1,) * 2)
         np.add.at(overlap, (earlier.labels.reshape(-1)[ranks], self.labels.reshape(-1)[ranks]), 1)
         shared = overlap[1 : before + 1, 1 : now + 1]
         # Where no voxels are shared, as between two slices, the nearest centre decides.
         gaps = np.abs(earlier.segmenter.centres[:, :1] - self.segmenter.centres[:, 0])
-        labels = np.arange(256)
+        labels = np.arange(MAX_CLASSES + 1)
         labels[1 : before + 1] = (
             np.where(shared.any(axis=1), shared.argmax(axis=1), gaps.argmin(axis=1)) + 1
         )
         labels[drawn] = np.arange(len(drawn)) + now + 1
-        if labels.max() > 255:
+        if labels.max() > MAX_CLASSES:
             raise InputError(
                 "There is no label left for the hand-drawn classes. Use fewer classes."
             )

@@ -17,7 +17,7 @@ from napari_fcm.io.units import unit_named
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.inputs import sliceable
 from napari_fcm.pipeline.passes import Pass
-from napari_fcm.viewer.origin import ORIGIN, ROLE, Origin, origin_of
+from napari_fcm.viewer.origin import ORIGIN, ROLE, Origin, origin_of, same_file, shape_of
 
 
 def plain_grid(
@@ -93,7 +93,7 @@ class Source:
     @property
     def _factors(self) -> Array:
         """How many of the layer's voxels one voxel of a result spans."""
-        return np.asarray(np.divide(self.layer.data.shape[: self.layer.ndim], self.shape))
+        return np.asarray(np.divide(shape_of(self.layer), self.shape))
 
     def placement(self) -> dict[str, Any]:
         """The options that make a result layer overlay the image exactly."""
@@ -161,8 +161,8 @@ class Source:
             and ours.grid.shape[-3:] == theirs.grid.shape
         ):
             ours.grid.adopt(theirs.grid, np.broadcast_to(0, theirs.grid.shape), name)
-        shape = tuple(other.data.shape[: other.ndim])
-        whole = tuple(self.layer.data.shape[: self.layer.ndim])
+        shape = shape_of(other)
+        whole = shape_of(self.layer)
         if shape not in (whole[-len(shape) :], self.shape[-len(shape) :]):
             raise InputError(
                 f"The {name} has shape {shape}, but the image has shape {self.shape}. Resample the "
@@ -196,11 +196,13 @@ class Source:
     def work(self, passes: tuple[Pass, ...], **marks: Any) -> Work:
         """Describe the job, so that it can be saved and replayed from the files."""
         origin, grid = self._origin, self.grid
-        own, others, layout = [self.layer], [], Layout()
+        own = [self.layer]
+        others = []
+        layout = Layout()
         for extra in self.extras:
             self.check_overlays(extra, "extra channel")
             theirs = origin_of(extra)
-            if origin and theirs and theirs.grid is origin.grid:
+            if origin and same_file(self.layer, extra):
                 own.append(extra)
             else:
                 path = theirs.path if theirs and theirs.n_channels == 1 else None

@@ -30,7 +30,8 @@ def fix_brush(document: Document, layer: Any, event: Any) -> Iterator[None]:
     while event.type != "mouse_release":
         point = np.array(layer.world_to_data(event.position))
         covered = under_brush(layer, [point if last is None else last, point])
-        document.confirmed, last = np.union1d(document.confirmed, covered), point
+        document.confirmed = np.union1d(document.confirmed, covered)
+        last = point
         yield
 
 

@@ -9,13 +9,12 @@ import numpy as np
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
 from napari_fcm.io.saving import Destination
-from napari_fcm.io.work import Work
+from napari_fcm.io.work import Work, same_marks
 from napari_fcm.pipeline.result import Result
 from napari_fcm.viewer import tools
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.large import LargeRun
 from napari_fcm.viewer.outputs import MASK
-from napari_fcm.viewer.preview import same_marks
 from napari_fcm.viewer.recovery import Recovery
 from napari_fcm.viewer.source import Source
 

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 import napari
-from magicgui.types import FileDialogMode
-from magicgui.widgets import FileEdit, LineEdit
+from magicgui.widgets import LineEdit
 from qtpy.QtWidgets import QFileDialog, QListWidget
 
 from napari_fcm.batch.cohort import cohort_job, subjects_of
@@ -18,7 +17,7 @@ from napari_fcm.pipeline.run import announced
 from napari_fcm.viewer.workspace import Project
 from napari_fcm.widgets.jobs import as_job
 from napari_fcm.widgets.panel import Panel
-from napari_fcm.widgets.parts import Text, button, form, row, scrolling
+from napari_fcm.widgets.parts import FolderEdit, Text, form, items_of, row, scrolling
 from napari_fcm.widgets.segment import segment_panel
 from napari_fcm.widgets.source_form import EVERY_SLICE
 from napari_fcm.widgets.table import Table
@@ -27,7 +26,7 @@ from napari_fcm.widgets.table import Table
 class BatchPanel(Panel):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer)
-        guarded = self.status.guarded
+        button = self.status.button
         self.results: list[Entry] = []
         self._place = -1
         self._reviewed: Project | None = None
@@ -37,28 +36,19 @@ class BatchPanel(Panel):
             label="Masks", tooltip="Optional: one mask file, or a pattern that gives each image's."
         )
         self.mask.native.setPlaceholderText("{folder}/{name}_mask.nii.gz")
-        self.out = FileEdit(
-            mode=FileDialogMode.EXISTING_DIRECTORY,
-            label="Results",
-            tooltip="The folder for the results.",
-        )
-        self.out.choose_btn.text = "…"
+        self.out = FolderEdit("Results")
         self.scheduler = LineEdit(label="Cluster", tooltip="Optional: a Dask scheduler's address.")
         self.scheduler.native.setPlaceholderText("this computer")
-        self.table = Table(8, guarded(self.review))
+        self.table = Table(8, self.status.guarded(self.review))
         self.run_button = button(
-            "Run batch", "Segment every input. Run it again to resume.", guarded(self._run)
+            "Run batch", "Segment every input. Run it again to resume.", self._run
         )
         self.place(
             scrolling(
                 Text("Every input gets the settings that the Segment panel has now."),
                 self.inputs,
                 row(
-                    button(
-                        "Add files",
-                        "Add image files.",
-                        lambda: self.inputs.addItems(QFileDialog.getOpenFileNames(self.native)[0]),
-                    ),
+                    button("Add files", "Add image files.", self._add_files),
                     button("Add folder", "Add one DICOM or Zarr folder.", self._add_folder),
                     button("Clear", "Empty the list.", self.inputs.clear),
                 ),
@@ -66,9 +56,7 @@ class BatchPanel(Panel):
                 row(
                     self.run_button,
                     button(
-                        "List results",
-                        "List what is in the results folder.",
-                        guarded(self._list_results),
+                        "List results", "List what is in the results folder.", self._list_results
                     ),
                 ),
                 self.status,
@@ -77,12 +65,12 @@ class BatchPanel(Panel):
                     button(
                         "Previous",
                         "Save your corrections, and open the result before.",
-                        guarded(lambda: self.review(self._place - 1)),
+                        lambda: self.review(self._place - 1),
                     ),
                     button(
                         "Next",
                         "Save your corrections, and open the next result.",
-                        guarded(lambda: self.review(self._place + 1)),
+                        lambda: self.review(self._place + 1),
                     ),
                 ),
             ),
@@ -90,19 +78,17 @@ class BatchPanel(Panel):
         )
         self.native.setMinimumWidth(340)
 
+    def _add_files(self) -> None:
+        self.inputs.addItems(QFileDialog.getOpenFileNames(self.native)[0])
+
     def _add_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self.native):
             self.inputs.addItem(folder)
 
-    @property
-    def _folder(self) -> Path:
-        if not self.out.line_edit.value.strip():
-            raise InputError("Choose a folder for the results.")
-        return Path(str(self.out.value)).expanduser().absolute()
-
     def _plan(self) -> Plan:
         panel = segment_panel(self.viewer)
-        settings, slices = panel.form.settings, panel.sources.scope.value == EVERY_SLICE
+        settings = panel.form.settings
+        slices = panel.sources.scope.value == EVERY_SLICE
         if (document := panel.controller.shown) is not None:
             settings = document.carried(settings)
         layout = Layout()
@@ -117,13 +103,11 @@ class BatchPanel(Panel):
         return Plan(step, layout, scheduler=self.scheduler.value.strip() or None)
 
     def _run(self) -> None:
-        names = [
-            item.text() for item in filter(None, map(self.inputs.item, range(self.inputs.count())))
-        ]
+        names = [item.text() for item in items_of(self.inputs)]
         if not names:
             raise InputError("Add some files first.")
         subjects = subjects_of(names, [self.mask.value.strip()] if self.mask.value.strip() else [])
-        folder, plan = self._folder, self._plan()
+        folder, plan = self.out.chosen(), self._plan()
 
         def job() -> Job[tuple[list[Entry], list[str]]]:
             outcomes = yield from announced(cohort_job(subjects, folder, plan))
@@ -132,7 +116,7 @@ class BatchPanel(Panel):
         self.worker.start(job(), lambda found: self._show(*found))
 
     def _list_results(self) -> None:
-        folder = self._folder
+        folder = self.out.chosen()
         self.worker.start(
             as_job(lambda: entries(folder), "Reading the results"),
             lambda found: self._show(found, []),

@@ -10,8 +10,9 @@ from psygnal import Signal
 from napari_fcm.io.units import unit_named
 from napari_fcm.viewer import tools
 from napari_fcm.viewer.outputs import EXAMPLES
+from napari_fcm.widgets.connections import Connections
 from napari_fcm.widgets.controller import Controller
-from napari_fcm.widgets.parts import Connections, button, form, row
+from napari_fcm.widgets.parts import form, row
 from napari_fcm.widgets.previewing import Previewer
 
 FIX, SMART, EXAMPLE = "Fix brush", "Smart fix", "Examples"
@@ -35,7 +36,7 @@ class Brushes:
         self._dragging: tuple[Any, Any] | None = None
         self._watched = Connections()
         self.buttons = {
-            name: button(name, tooltip, self._guarded(partial(self._toggle, name)), toggle=True)
+            name: controller.status.button(name, tooltip, partial(self._toggle, name), toggle=True)
             for name, tooltip in _TOOLTIPS.items()
         }
         self.radius = FloatSpinBox(
@@ -137,7 +138,8 @@ class Brushes:
         layer = tools.examples_layer(document) if name == EXAMPLE else document.layer
         assert layer is not None
         self._controller.viewer.layers.selection.active = layer
-        layer.visible, layer.mode = True, "pan_zoom" if name == SMART else "paint"
+        layer.visible = True
+        layer.mode = "pan_zoom" if name == SMART else "paint"
         if name != EXAMPLE:
             self._previewer.stop()
             self._dragging = (

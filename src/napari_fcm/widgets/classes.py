@@ -7,9 +7,12 @@ from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QIcon, QPixmap
 from qtpy.QtWidgets import QColorDialog, QHeaderView, QSlider, QTableWidget, QTableWidgetItem
+from superqt.utils import signals_blocked
 
+from napari_fcm.core.settings import Settings
 from napari_fcm.viewer import tools
 from napari_fcm.widgets.controller import Controller
+from napari_fcm.widgets.parts import check_state
 from napari_fcm.widgets.table import ROW_HEIGHT, compact
 
 _SHOWN, _COLOUR, _NAME, _BALANCE = range(4)
@@ -64,53 +67,43 @@ class ClassList:
             self.picked.emit(self.labels[row])
 
     def select(self, label: int) -> None:
-        self.native.selectRow(
-            self.labels.index(label)
-        ) if label in self.labels else self.native.clearSelection()
+        if label in self.labels:
+            self.native.selectRow(self.labels.index(label))
+        else:
+            self.native.clearSelection()
 
     def show(self) -> None:
-        document, table = self._controller.shown, self.native
-        if document is None:
+        if (document := self._controller.shown) is None:
             self._looks = None
             return
-        settings, hidden = document.current.settings, document.outputs.hidden_classes
-        looks = (
-            document.classes,
-            settings.class_names,
-            settings.class_colors,
-            settings.n_classes,
-            set(hidden),
-        )
-        table.blockSignals(True)
-        if looks != self._looks:
+        settings = document.current.settings
+        hidden = set(document.outputs.hidden_classes)
+        styles = settings.class_names, settings.class_colors, settings.n_classes
+        if (looks := (document.classes, styles, hidden)) != self._looks:
             self._looks, self.labels, self.sliders = looks, document.classes, {}
-            table.setRowCount(len(self.labels))
-            for row, label in enumerate(self.labels):
-                shown, colour = (
-                    QTableWidgetItem(),
-                    QTableWidgetItem(_swatch(settings.color_of(label)), str(label)),
-                )
-                shown.setCheckState(
-                    Qt.CheckState.Unchecked if label in hidden else Qt.CheckState.Checked
-                )
-                for item in (shown, colour):
-                    item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
-                for place, item in enumerate(
-                    (shown, colour, QTableWidgetItem(settings.name(label)))
-                ):
-                    table.setItem(row, place, item)
-                table.removeCellWidget(row, _BALANCE)
-                if label <= min(settings.n_classes, _MOST_SLIDERS):
-                    table.setCellWidget(row, _BALANCE, self._slider(label))
-            table.setFixedHeight(ROW_HEIGHT * min(len(self.labels), 5) + 8)
+            with signals_blocked(self.native):
+                self._fill(settings, hidden)
         for label, slider in self.sliders.items():
             if not slider.isSliderDown():
-                slider.blockSignals(True)
-                slider.setValue(
-                    round(_NOTCHES * (settings.balance[label - 1] if settings.balance else 0))
-                )
-                slider.blockSignals(False)
-        table.blockSignals(False)
+                balance = settings.balance[label - 1] if settings.balance else 0
+                with signals_blocked(slider):
+                    slider.setValue(round(_NOTCHES * balance))
+
+    def _fill(self, settings: Settings, hidden: set[int]) -> None:
+        table = self.native
+        table.setRowCount(len(self.labels))
+        for row, label in enumerate(self.labels):
+            shown = QTableWidgetItem()
+            shown.setCheckState(check_state(label not in hidden))
+            colour = QTableWidgetItem(_swatch(settings.color_of(label)), str(label))
+            for place, item in ((_SHOWN, shown), (_COLOUR, colour)):
+                item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
+                table.setItem(row, place, item)
+            table.setItem(row, _NAME, QTableWidgetItem(settings.name(label)))
+            table.removeCellWidget(row, _BALANCE)
+            if label <= min(settings.n_classes, _MOST_SLIDERS):
+                table.setCellWidget(row, _BALANCE, self._slider(label))
+        table.setFixedHeight(ROW_HEIGHT * min(len(self.labels), 5) + 8)
 
     def _slider(self, label: int) -> QSlider:
         slider = self.sliders[label] = _Slider(Qt.Orientation.Horizontal)
@@ -135,9 +128,9 @@ class ClassList:
             tools.set_class(document, label, name=item.text().strip())
         elif item.column() == _SHOWN:
             hidden = document.outputs.hidden_classes
-            hidden.discard(label) if item.checkState() == Qt.CheckState.Checked else hidden.add(
-                label
-            )
+            hidden.discard(label)
+            if item.checkState() != Qt.CheckState.Checked:
+                hidden.add(label)
             document.restyle()
 
     def _choose_colour(self, row: int, place: int) -> None:

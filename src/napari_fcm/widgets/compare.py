@@ -18,7 +18,7 @@ from napari_fcm.viewer.outputs import Outputs
 from napari_fcm.viewer.workspace import Workspace
 from napari_fcm.widgets.layer_box import LayerBox, is_marks
 from napari_fcm.widgets.panel import Panel
-from napari_fcm.widgets.parts import Text, button, column, form, row, scrolling
+from napari_fcm.widgets.parts import Text, column, form, row, scrolling
 from napari_fcm.widgets.planes import PlaneView, show_plane
 from napari_fcm.widgets.settings_form import SettingsForm
 from napari_fcm.widgets.source_form import SourceForm
@@ -42,11 +42,9 @@ def _grid(widgets: list[Any], per_row: int, holder: QWidget) -> QWidget:
 class ComparePanel(Panel):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer)
-        guarded, workspace = self.status.guarded, Workspace.of(self.viewer)
-        self.sources, self.form = (
-            SourceForm(self, dict(workspace.choices)),
-            SettingsForm(without=("method",)),
-        )
+        button, workspace = self.status.button, Workspace.of(self.viewer)
+        self.sources = SourceForm(self, dict(workspace.choices))
+        self.form = SettingsForm(without=("method",))
         self.form.show(
             Settings.of(preset=workspace.settings.preset, n_classes=workspace.settings.n_classes)
         )
@@ -62,18 +60,10 @@ class ComparePanel(Panel):
         self._views: list[PlaneView] = []
         self._shown: tuple[Outputs, Work] | None = None
         self.table, self._pictures = Table(8), QWidget()
-        self.run_button = button(
-            "Compare", "Run every ticked method on the image.", guarded(self._compare)
-        )
+        self.run_button = button("Compare", "Run every ticked method on the image.", self._compare)
         self._actions = row(
-            button(
-                "Add as layers", "Add each method's labels to the viewer.", guarded(self.add_layers)
-            ),
-            button(
-                "Export CSV",
-                "Save the table.",
-                guarded(lambda: self.table.export("comparison.csv")),
-            ),
+            button("Add as layers", "Add each method's labels to the viewer.", self.add_layers),
+            button("Export CSV", "Save the table.", lambda: self.table.export("comparison.csv")),
         )
         self._actions.native.hide()
         controls = self.form.controls
@@ -105,11 +95,13 @@ class ComparePanel(Panel):
         names = [name for name, box in self.methods.items() if box.value]
         if not names:
             raise InputError("Tick at least one method.")
-        source, work = self.sources.source, self.sources.work(self.form.settings)
+        source = self.sources.source
+        work = self.sources.work(self.form.settings)
         truth = self.reference.layer and source.marks(self.reference.layer, "reference")
 
         def show(results: list[Comparison]) -> None:
-            self.results, self._shown = results, (Outputs(self.viewer, source), work)
+            self.results = results
+            self._shown = (Outputs(self.viewer, source), work)
             self.table.fill([each.row() for each in results])
             self._views = [PlaneView(smallest=100) for _ in results]
             titled = [
@@ -132,7 +124,8 @@ class ComparePanel(Panel):
             return
         key = tuple(slice(None) if at is None else at for at in only)
         steps = [step for step, at in zip(source.grid.spacing, only, strict=True) if at is None]
-        image, colours = np.asarray(work.scan.channels[0][key]), palette(work.settings)
+        image = np.asarray(work.scan.channels[0][key])
+        colours = palette(work.settings)
         for result, view in zip(self.results, self._views, strict=True):
             show_plane(
                 view, image, result.labels[key], colours, source.layer.contrast_limits, steps

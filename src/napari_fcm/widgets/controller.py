@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from psygnal import Signal
-from qtpy.QtCore import QTimer
 
 from napari_fcm.batch.blocks import is_oversized
 from napari_fcm.core.errors import InputError
@@ -24,8 +23,9 @@ from napari_fcm.viewer.origin import PRESET
 from napari_fcm.viewer.outputs import LABELS
 from napari_fcm.viewer.run import Run
 from napari_fcm.viewer.workspace import Project, Workspace
+from napari_fcm.widgets.connections import Connections
 from napari_fcm.widgets.panel import Panel
-from napari_fcm.widgets.parts import Connections
+from napari_fcm.widgets.parts import one_shot
 from napari_fcm.widgets.settings_form import SettingsForm
 from napari_fcm.widgets.source_form import SourceForm
 
@@ -35,8 +35,6 @@ _STROKE_POLL_MS = 30
 def _run_job(work: Work, base: Result | None) -> Job[Run]:
     passes = work.passes if base is None else work.passes[-1:]
     result = yield from announced(run_passes(work.inputs(), passes, work.examples, base))
-    if work.mask is None and work.settings.auto_mask != "none":
-        work = replace(work, mask=result.mask)
     return Run(work, result)
 
 
@@ -53,9 +51,7 @@ class Controller:
         self._pending: tuple[Document, Work] | None = None
         self._followed: weakref.ref[Run] | None = None
         self._steps: list[Iterator[None]] = []
-        self._timer = QTimer(panel.native)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(self.status.guarded(self._next_step))
+        self._timer = one_shot(panel.native, self.status.guarded(self._next_step))
         sources.image_changed.connect(self.choose)
         sources.image.box.native.activated.connect(
             self.status.guarded(lambda _: self.bring_forward())
@@ -140,7 +136,8 @@ class Controller:
     def asked(self) -> Work:
         """The work that the controls describe now."""
         document = self.document
-        settings, examples = document.carried(self.form.settings), tools.examples_of(document)
+        settings = document.carried(self.form.settings)
+        examples = tools.examples_of(document)
         fitted = document.run.settings.n_classes if document.run else 0
         if examples is not None and ((examples > settings.n_classes) & (examples <= fitted)).any():
             raise InputError(

@@ -1,6 +1,7 @@
 """The Correct tab: classes, balance, brushes, teaching and clean-up."""
 
 from magicgui.widgets import ComboBox, SpinBox
+from superqt.utils import signals_blocked
 
 from napari_fcm.core import borders
 from napari_fcm.core.errors import InputError
@@ -10,7 +11,7 @@ from napari_fcm.viewer.outputs import FIXES
 from napari_fcm.widgets.brushes import Brushes
 from napari_fcm.widgets.classes import ClassList
 from napari_fcm.widgets.controller import Controller
-from napari_fcm.widgets.parts import button, checkbox, chooser, fold, form, offer, row, scrolling
+from napari_fcm.widgets.parts import checkbox, chooser, fold, form, offer, row, scrolling
 from napari_fcm.widgets.plots import Histogram
 from napari_fcm.widgets.previewing import Previewer
 from napari_fcm.widgets.source_form import VOLUME
@@ -28,7 +29,7 @@ class CorrectTab:
     def __init__(self, controller: Controller, previewer: Previewer) -> None:
         self._controller, self._previewer = controller, previewer
         self._balance: tuple[float, ...] | None = None
-        guarded = controller.status.guarded
+        guarded, button = controller.status.guarded, controller.status.button
         self.brushes = Brushes(controller, previewer)
         self.classes = ClassList(controller, self._drag_balance, guarded(self._commit_balance))
         self.histogram = Histogram(guarded(self._drag_border), guarded(self._commit_balance))
@@ -60,12 +61,12 @@ class CorrectTab:
                 button(
                     "Learn from examples",
                     "Segment again, following the painted examples.",
-                    guarded(self.learn),
+                    self.learn,
                 ),
                 button(
                     "Learn from this slice",
                     "Take this corrected slice as the example for all others.",
-                    guarded(self.learn_slice),
+                    self.learn_slice,
                 ),
             ),
             self.histogram,
@@ -74,7 +75,7 @@ class CorrectTab:
                 button(
                     "Clear fixes",
                     "Unpin every voxel. Ctrl+Z brings them back.",
-                    guarded(lambda: controller.document.clear_fixes()),
+                    lambda: controller.document.clear_fixes(),
                 ),
             ),
             fold(
@@ -82,10 +83,10 @@ class CorrectTab:
                 button(
                     "Add a hand-drawn class",
                     "A class, such as a lesion, that only you paint.",
-                    guarded(self.add_class),
+                    self.add_class,
                 ),
                 row(
-                    button("Merge chosen class into", "Join two classes.", guarded(self.merge)),
+                    button("Merge chosen class into", "Join two classes.", self.merge),
                     self.merge_target,
                 ),
             ),
@@ -96,17 +97,15 @@ class CorrectTab:
                     button(
                         "Chosen class",
                         "Clean up the class chosen in the list.",
-                        guarded(lambda: self.clean(self.brushes.label)),
+                        lambda: self.clean(self.brushes.label),
                     ),
-                    button(
-                        "All classes", "Clean up every class.", guarded(lambda: self.clean(None))
-                    ),
+                    button("All classes", "Clean up every class.", lambda: self.clean(None)),
                 ),
             ),
             button(
                 "Reset balance, merges and clean-ups",
                 "Your fixes and examples stay.",
-                guarded(lambda: controller.revise(balance=(), merges=(), cleanup=())),
+                lambda: controller.revise(balance=(), merges=(), cleanup=()),
             ),
         )
         controller.abandoned.connect(self.histogram.clear)
@@ -116,15 +115,14 @@ class CorrectTab:
     def _show(self) -> None:
         self.classes.show()
         if (document := self._controller.shown) is None:
-            return self.histogram.clear()
+            self.histogram.clear()
+            return
         run = document.current
         self.classes.select(self.brushes.label)
         self.histogram.show(run.segmenter.model, run.settings)
         offer(self.merge_target, [(run.settings.name(label), label) for label in document.classes])
-        self.show_fixes.native.blockSignals(True)
-        self.show_fixes.value = document.outputs.get(FIXES) is not None
-        self.show_fixes.native.blockSignals(False)
-        return None
+        with signals_blocked(self.show_fixes.native):
+            self.show_fixes.value = document.outputs.get(FIXES) is not None
 
     def _show_fixes(self, shown: bool) -> None:
         tools.show_fixes(self._controller.document, shown)

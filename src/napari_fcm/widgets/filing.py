@@ -24,7 +24,7 @@ from napari_fcm.pipeline.run import announced
 from napari_fcm.viewer import recovery, tools
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.origin import ORIGIN, ROLE
-from napari_fcm.viewer.plugin import add_scan
+from napari_fcm.viewer.reader import add_scan
 from napari_fcm.viewer.run import Run
 from napari_fcm.viewer.workspace import Project
 from napari_fcm.widgets.controller import Controller
@@ -74,7 +74,9 @@ class Filing:
     def open_work(
         self, path: Path, then: Callable[[Project], object] = lambda project: None
     ) -> None:
-        controller, record, start = self._controller, read_record(path), time.perf_counter()
+        controller = self._controller
+        record = read_record(path)
+        start = time.perf_counter()
         if not record.labels:
             controller.form.show(record.settings)
             return controller.status.say(f"The settings are now those of {path.name}.")
@@ -112,7 +114,7 @@ class Filing:
         ]
         first, *siblings = add_scan(viewer, work.scan, as_image=True, layout=work.layout)
         sources.image.layer = first
-        sources.tick([*siblings, *extras])
+        sources.extras.ticked = (*siblings, *extras)
 
     def _restore(
         self, project: Project, work: Work, result: Result, seconds: float, recovered: Path | None
@@ -123,14 +125,13 @@ class Filing:
             THIS_SLICE if last.only else EVERY_SLICE if last.slice_axes else VOLUME
         )
         controller.sources.mask.layer = None
-        if work.mask is None and work.settings.auto_mask != "none":
-            work = replace(work, mask=result.mask)
+        run = Run(work, result)
 
         def add_marks(document: Document) -> None:
             examples = work.examples if work.draft_examples is None else work.draft_examples
             if examples is not None:
                 tools.examples_layer(document, examples)
-            if (mask := work.mask if work.draft_mask is None else work.draft_mask) is not None:
+            if (mask := run.work.mask if work.draft_mask is None else work.draft_mask) is not None:
                 controller.sources.mask.layer = tools.mask_layer(document, mask)
                 document.mask_is_painted = recovered is not None or work.draft_mask is not None
             if recovered is None:
@@ -139,7 +140,7 @@ class Filing:
                 project.recovery.adopt(recovered)
                 document.edited.emit()
 
-        controller.commit(project, Run(work, result), seconds, work.fixes, add_marks)
+        controller.commit(project, run, seconds, work.fixes, add_marks)
 
     def recover(self, path: Path) -> None:
         project, start = self._controller.project, time.perf_counter()
@@ -155,7 +156,9 @@ class Filing:
         controller, project = self._controller, self._controller.project
         if self.saver.busy:
             raise InputError("The last save is still being written.")
-        document, large, marks = project.document, project.large, project.hand_made()
+        document = project.document
+        large = project.large
+        marks = project.hand_made()
         snapshot = None if large else project.snapshot()
         name, own = document.source.layer.name, project.saved_as
         mask = controller.sources.mask.layer

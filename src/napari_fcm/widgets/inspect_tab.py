@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QTimer
 
 from napari_fcm.analysis.doubt import DoubtfulRegion, doubtful_regions, uncertainty
 from napari_fcm.analysis.regions import regions
@@ -20,7 +19,7 @@ from napari_fcm.widgets.brushes import Brushes
 from napari_fcm.widgets.controller import Controller
 from napari_fcm.widgets.jobs import as_job
 from napari_fcm.widgets.layer_box import LayerBox, is_marks
-from napari_fcm.widgets.parts import Text, button, checkbox, fold, form, row, scrolling
+from napari_fcm.widgets.parts import Text, checkbox, fold, form, one_shot, row, scrolling
 from napari_fcm.widgets.table import Table
 from napari_fcm.widgets.view_controls import ViewControls
 
@@ -31,13 +30,9 @@ _SETTLE_MS = 120  # lets a run of strokes or undos pass before anything is count
 
 def _volume_columns(rows: list[Row]) -> dict[str, str]:
     unit = rows[0]["size_unit"]
-    sizes = (
-        {"volume_ml": "mL", "weighted_ml": "Weighted mL"}
-        if unit == "mm³"
-        else {"size": unit}
-        if unit
-        else {}
-    )
+    sizes = {"size": unit} if unit else {}
+    if unit == "mm³":
+        sizes = {"volume_ml": "mL", "weighted_ml": "Weighted mL"}
     frame = {"frame": "Frame"} if "frame" in rows[0] else {}
     return {
         "name": "Class",
@@ -52,7 +47,8 @@ def _volume_columns(rows: list[Row]) -> dict[str, str]:
 
 class InspectTab:
     def __init__(self, controller: Controller, brushes: Brushes) -> None:
-        self._controller, panel, guarded = controller, controller.panel, controller.status.guarded
+        self._controller, panel = controller, controller.panel
+        guarded, button = controller.status.guarded, controller.status.button
         self._counter = panel.new_worker()
         self._doubtful: list[DoubtfulRegion] = []
         self._doubted_run: Any = None
@@ -70,9 +66,7 @@ class InspectTab:
 
         def export(table: Table, name: str) -> Any:
             return button(
-                "Export CSV",
-                "Save this table, with all its columns.",
-                guarded(lambda: table.export(name)),
+                "Export CSV", "Save this table, with all its columns.", lambda: table.export(name)
             )
 
         self.native = scrolling(
@@ -81,14 +75,12 @@ class InspectTab:
             row(self.uncertainty, export(self.volumes, "volumes.csv")),
             row(
                 button(
-                    "Previous doubt (,)",
-                    "Go to the doubtful region before.",
-                    guarded(lambda: self.step(-1)),
+                    "Previous doubt (,)", "Go to the doubtful region before.", lambda: self.step(-1)
                 ),
                 button(
                     "Next doubt (.)",
                     "Go to the next region where the result is unsure.",
-                    guarded(lambda: self.step(1)),
+                    lambda: self.step(1),
                 ),
             ),
             self.doubts,
@@ -96,9 +88,7 @@ class InspectTab:
                 "Connected regions",
                 row(
                     button(
-                        "Measure",
-                        "List each connected region's size and boundary.",
-                        guarded(self.measure),
+                        "Measure", "List each connected region's size and boundary.", self.measure
                     ),
                     export(self.regions, "regions.csv"),
                 ),
@@ -108,23 +98,15 @@ class InspectTab:
                 "Score against a reference",
                 form(self.reference.box),
                 row(
-                    button(
-                        "Score",
-                        "Match the classes, and measure the agreement.",
-                        guarded(self.score),
-                    ),
+                    button("Score", "Match the classes, and measure the agreement.", self.score),
                     export(self.scores, "scores.csv"),
                 ),
                 self.summary,
                 self.scores,
             ),
-            button(
-                "Add bias field and corrected image", "Add both as layers.", guarded(self.add_field)
-            ),
+            button("Add bias field and corrected image", "Add both as layers.", self.add_field),
         )
-        self._timer = QTimer(self.native)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(guarded(self._recount))
+        self._timer = one_shot(self.native, guarded(self._recount))
         controller.changed.connect(self._changed)
 
     def _changed(self) -> None:

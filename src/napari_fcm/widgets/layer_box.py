@@ -38,7 +38,9 @@ class LayerBox:
         optional: bool = True,
     ) -> None:
         self.box = chooser(label, tooltip)
-        self._layers, self._accepts, self._optional = panel.viewer.layers, accepts, optional
+        self._layers = panel.viewer.layers
+        self._accepts = accepts
+        self._optional = optional
         self._changed, self._last = changed, None
         self.refresh(quietly=True)
         self.box.native.currentIndexChanged.connect(lambda _: self._announce())

@@ -5,11 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from magicgui.widgets import Container
-from qtpy.QtCore import QEvent, QObject, QTimer
+from qtpy.QtCore import QEvent, QObject
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow
 
+from napari_fcm.widgets.connections import Connections
 from napari_fcm.widgets.jobs import Worker
-from napari_fcm.widgets.parts import Connections, Status, native, unwrapped
+from napari_fcm.widgets.parts import native, one_shot, unwrapped
+from napari_fcm.widgets.status import Status
 
 
 class _Lifetime(QObject):
@@ -46,16 +48,16 @@ def _share_space(widget: Any) -> None:
 class Panel(Container[Any]):
     def __init__(self, viewer: Any) -> None:
         super().__init__(labels=False)
-        self.viewer, self.worker, self.connections = unwrapped(viewer), Worker(), Connections()
+        self.viewer = unwrapped(viewer)
+        self.worker = Worker()
+        self.connections = Connections()
         self.status = Status(self.worker)
         self._endings: list[Callable[[], object]] = [self.connections.clear, self.worker.close_down]
         self._members: list[Any] = []
         self.margins = (4, 4, 4, 0)
         self.native.layout().setSpacing(4)
         self._lifetime = _Lifetime(self.native, self.shut_down)
-        self._docked = QTimer(self.native)
-        self._docked.setSingleShot(True)
-        self._docked.timeout.connect(lambda: _share_space(self.native))
+        self._docked = one_shot(self.native, lambda: _share_space(self.native))
         self._docked.start(0)
         self.native.destroyed.connect(self.shut_down)
         self.connections.add(QApplication.instance().aboutToQuit, self.shut_down)  # type: ignore[union-attr]

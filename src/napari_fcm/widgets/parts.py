@@ -2,24 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
 
-from magicgui.widgets import CheckBox, ComboBox, Container, ProgressBar, PushButton
-from qtpy.QtCore import Qt
+from magicgui.types import FileDialogMode
+from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QComboBox,
     QFrame,
     QLabel,
+    QListWidget,
+    QListWidgetItem,
     QScrollArea,
     QSizePolicy,
     QVBoxLayout,
     QWidget,
 )
 from superqt import QCollapsible
+from superqt.utils import signals_blocked
 
-from napari_fcm.core.types import Progress
-from napari_fcm.widgets.jobs import Worker, describe
+from napari_fcm.core.errors import InputError
 
 # Both read well in the dark and in the light theme.
 INK = "#8a8f98"
@@ -36,19 +40,39 @@ def unwrapped(viewer: Any) -> Any:
     return getattr(viewer, "__wrapped__", viewer)
 
 
-def button(
-    text: str, tooltip: str, action: Callable[[], object], *, toggle: bool = False
-) -> PushButton:
-    made = PushButton(text=text, tooltip=tooltip)
-    made.native.setCheckable(toggle)
-    made.native.clicked.connect(lambda: action())
-    return made
-
-
 def checkbox(text: str, tooltip: str, action: Callable[[bool], object]) -> CheckBox:
     made = CheckBox(text=text, tooltip=tooltip)
     made.native.toggled.connect(action)
     return made
+
+
+def one_shot(parent: QWidget, action: Callable[[], object]) -> QTimer:
+    """A timer that ends with its parent. Starting it again postpones the action."""
+    timer = QTimer(parent)
+    timer.setSingleShot(True)
+    timer.timeout.connect(action)
+    return timer
+
+
+def check_state(ticked: bool) -> Qt.CheckState:
+    return Qt.CheckState.Checked if ticked else Qt.CheckState.Unchecked
+
+
+def items_of(listing: QListWidget) -> list[QListWidgetItem]:
+    return listing.findItems("", Qt.MatchFlag.MatchContains)
+
+
+class FolderEdit(FileEdit):
+    def __init__(self, label: str) -> None:
+        super().__init__(
+            mode=FileDialogMode.EXISTING_DIRECTORY, label=label, tooltip="Where the results go."
+        )
+        self.choose_btn.text = "…"
+
+    def chosen(self) -> Path:
+        if not self.line_edit.value.strip():
+            raise InputError("Choose a folder for the results.")
+        return Path(str(self.value)).expanduser().absolute()
 
 
 def narrow(box: ComboBox) -> ComboBox:
@@ -59,28 +83,25 @@ def narrow(box: ComboBox) -> ComboBox:
     return box
 
 
+def _choices(box: Any) -> list[tuple[str, Any]]:
+    return [(box.native.itemText(i), box.native.itemData(i)) for i in range(box.native.count())]
+
+
 def offer(box: Any, choices: Sequence[tuple[str, Any]]) -> None:
     """Set a combo box's choices quietly, keeping its value if that is still among them."""
-    shown = [(box.native.itemText(i), box.native.itemData(i)) for i in range(box.native.count())]
-    if shown == list(choices):
+    if _choices(box) == list(choices):
         return
-    kept, combo = box.native.currentData(), box.native
-    blocked = combo.blockSignals(True)
-    combo.clear()
-    for text, value in choices:
-        combo.addItem(text, value)
-    values = [value for _, value in choices]
-    combo.setCurrentIndex(values.index(kept) if kept in values else 0)
-    combo.blockSignals(blocked)
+    kept, values = box.native.currentData(), [value for _, value in choices]
+    with signals_blocked(box.native):
+        box.native.clear()
+        for text, value in choices:
+            box.native.addItem(text, value)
+        box.native.setCurrentIndex(values.index(kept) if kept in values else 0)
 
 
 def chooser(label: str, tooltip: str) -> ComboBox:
     """A combo box whose choices come from `offer`, and which napari's refreshes leave alone."""
-
-    def present(box: Any) -> list[tuple[str, Any]]:
-        return [(box.native.itemText(i), box.native.itemData(i)) for i in range(box.native.count())]
-
-    return narrow(ComboBox(label=label, tooltip=tooltip, choices=present))
+    return narrow(ComboBox(label=label, tooltip=tooltip, choices=_choices))
 
 
 def row(*widgets: Any, label: str = "") -> Container[Any]:
@@ -159,71 +180,3 @@ class Text(QLabel):
         self.setText(text)
         self.setToolTip(f"<p>{escape(text)}</p>" if len(text) > 120 else "")
         self.setVisible(bool(text))
-
-
-class Status(QWidget):
-    """A worker's progress with Cancel, and the last message."""
-
-    def __init__(self, worker: Worker) -> None:
-        super().__init__()
-        self.text, self._worker = Text(), worker
-        self._bar = ProgressBar(min=0, max=100)
-        self._bar.native.setTextVisible(False)
-        self.cancel = button("Cancel", "Stop, and change nothing.", self._cancel)
-        self._running = row(self._bar, self.cancel)
-        QVBoxLayout(self).addWidget(column(self._running, self.text))
-        self.layout().setContentsMargins(0, 0, 0, 0)  # type: ignore[union-attr]
-        self._running.native.hide()
-        self.text.hide()
-        worker.busy_changed.connect(self._running.native.setVisible)
-        worker.progressed.connect(self._progress)
-        worker.failed.connect(self.warn)
-
-    def _cancel(self) -> None:
-        self._worker.cancel()
-        self.say("Cancelled.")
-
-    def _progress(self, reports: list[Progress]) -> None:
-        last = reports[-1]
-        counted = last.total and last.change is None
-        # Qt's own busy animation repaints the whole window many times a second.
-        self._bar.value = 100 * last.done // last.total if counted else (self._bar.value + 7) % 100
-        count = (
-            f" {last.done}/{last.total}"
-            if counted
-            else f", iteration {last.done}" * bool(last.done)
-        )
-        self.say(f"{last.stage}{count}")
-
-    def say(self, text: str) -> None:
-        self.text.say(text)
-
-    def warn(self, text: str) -> None:
-        self.text.say(text, warning=True)
-
-    def guarded(self, action: Callable[..., object]) -> Callable[..., None]:
-        """The action, with any failure shown here and not raised into Qt."""
-
-        def run(*arguments: Any) -> None:
-            try:
-                action(*arguments)
-            except Exception as error:
-                self.warn(describe(error))
-
-        return run
-
-
-class Connections:
-    """Connections to napari's events, which outlive a panel unless they are undone."""
-
-    def __init__(self) -> None:
-        self._made: list[tuple[Any, Callable[..., object]]] = []
-
-    def add(self, signal: Any, callback: Callable[..., object]) -> None:
-        signal.connect(callback)
-        self._made.append((signal, callback))
-
-    def clear(self) -> None:
-        while self._made:
-            signal, callback = self._made.pop()
-            signal.disconnect(callback)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QPointF, QRectF, Qt, QTimer
+from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QImage, QPainter
 from qtpy.QtWidgets import QHBoxLayout, QWidget
 
@@ -13,8 +13,9 @@ from napari_fcm.core.types import Array
 from napari_fcm.io.thumbnail import overlay, palette
 from napari_fcm.viewer import navigation
 from napari_fcm.viewer.document import Document
+from napari_fcm.widgets.connections import Connections
 from napari_fcm.widgets.controller import Controller
-from napari_fcm.widgets.parts import Connections
+from napari_fcm.widgets.parts import one_shot
 
 _LARGEST_PICTURE = 512
 _EDGES = (
@@ -32,7 +33,9 @@ class PlaneView(QWidget):
         self, clicked: Callable[[float, float], None] | None = None, smallest: int = 120
     ) -> None:
         super().__init__()
-        self._clicked, self._image, self._aspect = clicked, QImage(), 1.0
+        self._clicked = clicked
+        self._image = QImage()
+        self._aspect = 1.0
         self.crosshair: tuple[float, float] | None = None
         self.letters: tuple[str, ...] = ()
         self.setMinimumSize(smallest, smallest)
@@ -57,10 +60,8 @@ class PlaneView(QWidget):
         painter.drawImage(area, self._image)
         painter.setPen(QColor(255, 255, 255, 170))
         if self.crosshair:
-            y, x = (
-                area.top() + self.crosshair[0] * area.height(),
-                area.left() + self.crosshair[1] * area.width(),
-            )
+            y = area.top() + self.crosshair[0] * area.height()
+            x = area.left() + self.crosshair[1] * area.width()
             painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
             painter.drawLine(QPointF(x, area.top()), QPointF(x, area.bottom()))
         painter.setPen(QColor("white"))
@@ -100,9 +101,7 @@ class ThreePlanes(QWidget):
         self.views = [PlaneView(lambda *at, axis=axis: self._move(axis, at)) for axis in range(3)]
         for view in self.views:
             layout.addWidget(view)
-        self._timer = QTimer(self)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(self._draw)
+        self._timer = one_shot(self, self._draw)
         self._watched.add(controller.viewer.dims.events.point, self._schedule)
         self._watched.add(controller.changed, self._schedule)
         self._draw()

@@ -57,7 +57,8 @@ class Convergence:
             each.change for each in reports if each.change is not None and each.stage != "Labelling"
         ]
         if new:
-            self.changes, self._is_stale = new if self._is_stale else self.changes + new, False
+            self.changes = new if self._is_stale else self.changes + new
+            self._is_stale = False
             self._curve.setData(
                 np.arange(len(self.changes)) + 1, np.log10(np.maximum(self.changes, 1e-8))
             )

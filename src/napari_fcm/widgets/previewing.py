@@ -8,15 +8,16 @@ from psygnal import Signal
 
 from napari_fcm.core.types import Array, Job
 from napari_fcm.io.work import Work
-from napari_fcm.pipeline.corrections import merged
+from napari_fcm.pipeline.corrections import overruled
 from napari_fcm.pipeline.passes import key_of
 from napari_fcm.pipeline.run import announced
 from napari_fcm.viewer import tools
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.outputs import PREVIEW
 from napari_fcm.viewer.preview import Known, full_fit, label_slice, quick_fit
+from napari_fcm.widgets.connections import Connections
 from napari_fcm.widgets.controller import Controller
-from napari_fcm.widgets.parts import Connections, checkbox
+from napari_fcm.widgets.parts import checkbox
 
 _SHOWN_SLICE = "napari-fcm slice"
 Only = tuple[int | None, ...]
@@ -59,7 +60,10 @@ class Previewer:
         return self._slicer.busy or self._refitter.busy
 
     def _toggled(self, on: bool) -> None:
-        self.invalidate() if on else self.stop()
+        if on:
+            self.invalidate()
+        else:
+            self.stop()
 
     def balance(self, balance: tuple[float, ...]) -> None:
         """Show the result with another balance, while the user drags."""
@@ -121,11 +125,9 @@ class Previewer:
                 if dragged
                 else self._controller.asked()
             )
-        work, only, self._overtaken = (
-            self._work,
-            document.source.slice_in_view(self._controller.viewer.dims),
-            False,
-        )
+        work = self._work
+        only = document.source.slice_in_view(self._controller.viewer.dims)
+        self._overtaken = False
         self._slicer.start(
             _slice_job(work, self._fits(document), only),
             lambda found: self._show(work, only, *found),
@@ -144,11 +146,7 @@ class Previewer:
         same_classes = (
             document.run is not None and document.run.settings.n_classes == settings.n_classes
         )
-        data[key] = (
-            np.where(fixes != 0, merged(np.maximum(fixes, 0), settings), labels)
-            if same_classes
-            else labels
-        )
+        data[key] = overruled(labels, fixes, settings) if same_classes else labels
         layer.metadata[_SHOWN_SLICE] = key
         outputs.paint_classes(
             PREVIEW, settings, range(1, max(settings.n_classes, len(settings.class_names)) + 1)

@@ -16,10 +16,11 @@ from napari_fcm.widgets.filing import Filing
 from napari_fcm.widgets.inspect_tab import InspectTab
 from napari_fcm.widgets.jobs import as_job
 from napari_fcm.widgets.panel import Panel
-from napari_fcm.widgets.parts import button, form, row, scrolling
+from napari_fcm.widgets.parts import form, row, scrolling
 from napari_fcm.widgets.plots import Convergence, Sweep
 from napari_fcm.widgets.previewing import Previewer
-from napari_fcm.widgets.save_tab import RecoveryOffer, SaveTab
+from napari_fcm.widgets.recovery_offer import RecoveryOffer
+from napari_fcm.widgets.save_tab import SaveTab
 from napari_fcm.widgets.settings_form import SettingsForm
 from napari_fcm.widgets.source_form import SourceForm
 
@@ -29,30 +30,26 @@ OPTIONS, CORRECT, INSPECT, SAVE = range(4)
 class SegmentPanel(Panel):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer)
-        guarded = self.status.guarded
-        self.sources, self.form = (
-            SourceForm(self, Workspace.of(self.viewer).choices),
-            SettingsForm(),
-        )
+        button = self.status.button
+        self.sources = SourceForm(self, Workspace.of(self.viewer).choices)
+        self.form = SettingsForm()
         self.form.refused.connect(self.status.warn)
         self.controller = controller = Controller(self, self.sources, self.form)
         self.filing, self.previewer = Filing(controller), Previewer(controller)
         self.correct = CorrectTab(controller, self.previewer)
         self.inspect = InspectTab(controller, self.correct.brushes)
-        self.saving, self.offer = (
-            SaveTab(controller, self.filing),
-            RecoveryOffer(controller, self.filing),
-        )
+        self.saving = SaveTab(controller, self.filing)
+        self.offer = RecoveryOffer(controller, self.filing)
         self.convergence, self.sweep = Convergence(), Sweep()
         self.worker.progressed.connect(self.convergence.extend)
         self.worker.busy_changed.connect(self.convergence.restart)
 
         self.run_button = button(
-            "Segment", "Find the classes. Your fixes stay.", guarded(controller.segment)
+            "Segment", "Find the classes. Your fixes stay.", controller.segment
         )
         self.run_button.native.setStyleSheet("font-weight: bold; padding: 6px")
         self.suggest_button = button(
-            "Suggest", "Try 2 to 10 classes, and take the best.", guarded(self._suggest)
+            "Suggest", "Try 2 to 10 classes, and take the best.", self._suggest
         )
         controls = self.form.controls
         top = form(
@@ -83,10 +80,8 @@ class SegmentPanel(Panel):
         self.new_worker().start(as_job(prepare_labels_layers), lambda _: None)
 
     def _open_button(self) -> PushButton:
-        made, guarded = (
-            PushButton(text="Open", tooltip="Open an image or saved work."),
-            self.status.guarded,
-        )
+        made = PushButton(text="Open", tooltip="Open an image or saved work.")
+        guarded = self.status.guarded
         menu = QMenu(made.native)
 
         def file() -> None:
@@ -105,7 +100,8 @@ class SegmentPanel(Panel):
             self.filing.open(Path(path))
 
     def _enable_tabs(self) -> None:
-        shown, was_enabled = self.controller.shown is not None, self.tabs.isTabEnabled(CORRECT)
+        shown = self.controller.shown is not None
+        was_enabled = self.tabs.isTabEnabled(CORRECT)
         for tab in (CORRECT, INSPECT):
             self.tabs.setTabEnabled(tab, shown)
         self.tabs.setTabEnabled(SAVE, shown or self.controller.is_large)

@@ -5,8 +5,6 @@ from typing import Any
 
 from magicgui.widgets import ComboBox, LineEdit
 from psygnal import Signal
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QListWidget, QListWidgetItem
 
 from napari_fcm.analysis.volumes import MILLIMETRES
 from napari_fcm.core.checks import as_spacing
@@ -15,15 +13,15 @@ from napari_fcm.core.settings import Settings
 from napari_fcm.io.units import unit_named
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.passes import Pass
-from napari_fcm.viewer.origin import ROLE, origin_of
+from napari_fcm.viewer.origin import ROLE, origin_of, same_file, shape_of
 from napari_fcm.viewer.source import Source, guess_axes
+from napari_fcm.widgets.channel_list import ChannelList
 from napari_fcm.widgets.layer_box import LayerBox, is_image, is_marks
 from napari_fcm.widgets.panel import Panel
-from napari_fcm.widgets.parts import Text, chooser, column, fold, form, narrow, offer, row
+from napari_fcm.widgets.parts import chooser, fold, form, narrow, offer, row
 
 VOLUME, EVERY_SLICE, THIS_SLICE = "Volume", "Every slice", "This slice"
 _NO_AXIS = -1
-_ID = Qt.ItemDataRole.UserRole
 
 
 class SourceForm:
@@ -32,7 +30,9 @@ class SourceForm:
 
     def __init__(self, panel: Panel, remembered: dict[str, Any]) -> None:
         """`remembered` keeps the choices that go with each image, by its layer's id."""
-        self._viewer, self._remembered, self._adopting = panel.viewer, remembered, False
+        self._viewer = panel.viewer
+        self._remembered = remembered
+        self._adopting = False
         self.image = LayerBox(
             panel, "Image", "The layer to segment.", is_image, self._adopt_image, optional=False
         )
@@ -53,19 +53,13 @@ class SourceForm:
         self.unit = ComboBox(
             choices=("pixel", *MILLIMETRES), tooltip="With pixel, sizes are in voxels."
         )
-        self.extras = QListWidget()
-        self.extras.setMaximumHeight(64)
-        self.extras.setToolTip(
-            "Ticked layers are segmented together with the image, such as T2 with T1."
-        )
-        self._extras_box = column(Text("Use as further channels"), self.extras)
+        self.extras = ChannelList(self._viewer.layers, self.changed.emit)
         details = form(
             self.time, self.channel, self.level, row(self.size, self.unit, label="Voxel size")
         )
-        self.fold = fold("Axes, channels and voxel size", details, self._extras_box)
+        self.fold = fold("Axes, channels and voxel size", details, self.extras)
         for control in (self.scope, self.time, self.channel, self.level):
             control.native.currentIndexChanged.connect(lambda _: self._edited())
-        self.extras.itemChanged.connect(lambda _: self.changed.emit())
         set_size = panel.status.guarded(self._set_size)
         self.size.native.editingFinished.connect(set_size)
         self.unit.native.activated.connect(lambda _: set_size())
@@ -84,11 +78,7 @@ class SourceForm:
     def _remember(self) -> None:
         if not self._adopting and (layer := self.image.layer) is not None:
             chosen = [box.currentData() for box in self._boxes()]
-            self._remembered[str(layer.unique_id)] = chosen, self._ticked()
-
-    def _ticked(self) -> set[str]:
-        items = filter(None, map(self.extras.item, range(self.extras.count())))
-        return {item.data(_ID) for item in items if item.checkState() == Qt.CheckState.Checked}
+            self._remembered[str(layer.unique_id)] = chosen, self.extras.ticked_ids
 
     def _inserted(self, event: Any) -> None:
         """A new image is what the user means to segment, unless it joins the chosen one."""
@@ -97,7 +87,7 @@ class SourceForm:
             is_image(layer)
             and chosen is not None
             and layer is not chosen
-            and not self._is_sibling(layer)
+            and not same_file(chosen, layer)
         ):
             self.image.layer = layer
         elif (
@@ -111,45 +101,19 @@ class SourceForm:
                 self.mask.layer = layer
         self._list_extras()
 
-    def _is_sibling(self, layer: Any) -> bool:
-        ours, theirs = origin_of(self.image.layer), origin_of(layer)
-        return ours is not None and theirs is not None and ours.grid is theirs.grid
-
     def _list_extras(self, event: Any = None) -> None:
-        image, items = self.image.layer, map(self.extras.item, range(self.extras.count()))
-        known = {item.data(_ID): item.checkState() for item in items if item}
-        self.extras.clear()
-        shape = None if image is None else image.data.shape[: image.ndim]
-        for layer in self._viewer.layers:
-            if is_image(layer) and layer is not image and layer.data.shape[: layer.ndim] == shape:
-                item = QListWidgetItem(layer.name)
-                item.setData(_ID, str(layer.unique_id))
-                usual = (
-                    Qt.CheckState.Checked if self._is_sibling(layer) else Qt.CheckState.Unchecked
-                )
-                item.setCheckState(known.get(item.data(_ID), usual))
-                self.extras.addItem(item)
-        self._extras_box.setVisible(self.extras.count() > 0)
-
-    def tick(self, layers: list[Any]) -> None:
-        chosen = {str(layer.unique_id) for layer in layers}
-        for item in filter(None, map(self.extras.item, range(self.extras.count()))):
-            item.setCheckState(
-                Qt.CheckState.Checked if item.data(_ID) in chosen else Qt.CheckState.Unchecked
-            )
+        self.extras.offer(self.image.layer)
 
     def _adopt_image(self) -> None:
         layer, self._adopting = self.image.layer, True
-        shape = layer.data.shape[: layer.ndim] if layer else ()
+        shape = shape_of(layer) if layer else ()
         axes = [(f"{axis} (length {size})", axis) for axis, size in enumerate(shape)]
         for box, guess in zip(
             (self.time, self.channel), guess_axes(layer) if layer else (None, None), strict=True
         ):
             offer(box, [])
             offer(box, [("none", _NO_AXIS), *axes])
-            box.native.blockSignals(True)
             box.native.setCurrentIndex(0 if guess is None else guess + 1)
-            box.native.blockSignals(False)
             box.visible = len(shape) > 2
         levels = layer.level_shapes if layer else ()
         offer(self.level, [])
@@ -157,13 +121,13 @@ class SourceForm:
             self.level, [(f"{i}: {' × '.join(map(str, each))}", i) for i, each in enumerate(levels)]
         )
         self.level.visible = len(levels) > 1
-        self.extras.clear()
+        self.extras.list.clear()
         self._list_extras()
         self.mask.layer, self.scope.value = None, VOLUME
         if layer is not None and (earlier := self._remembered.get(str(layer.unique_id))):
             for box, chosen in zip(self._boxes(), earlier[0], strict=True):
                 box.setCurrentIndex(max(box.findData(chosen), 0))
-            self.tick([each for each in self._viewer.layers if str(each.unique_id) in earlier[1]])
+            self.extras.ticked_ids = earlier[1]
         self._adopting = False
         self._edited()
 
@@ -203,10 +167,8 @@ class SourceForm:
             raise InputError(
                 "Type the voxel size as numbers with spaces between, such as 2 0.5 0.5."
             ) from None
-        steps, unit = (
-            as_spacing(typed[0] if len(typed) == 1 else typed, len(space)),
-            self.unit.value,
-        )
+        steps = as_spacing(typed[0] if len(typed) == 1 else typed, len(space))
+        unit = self.unit.value
         for layer in (source.layer, *source.extras, *filter(None, [self.mask.layer])):
             scale, units = list(source.layer.scale), list(source.layer.units)
             for axis, step in zip(space, steps, strict=True):
@@ -224,17 +186,14 @@ class SourceForm:
             None if (axis := box.native.currentData()) == _NO_AXIS else axis
             for box in (self.time, self.channel)
         )
-        ticked = self._ticked()
-        extras = tuple(each for each in self._viewer.layers if str(each.unique_id) in ticked)
-        return Source(layer, time, channel, self.level.native.currentData() or 0, extras)
+        return Source(
+            layer, time, channel, self.level.native.currentData() or 0, self.extras.ticked
+        )
 
     def step(self, settings: Settings) -> Pass:
         source = self.source
-        if (
-            source.extras
-            and settings.method != "adaptive"
-            and not all(map(self._is_sibling, source.extras))
-        ):
+        separate = not all(same_file(source.layer, extra) for extra in source.extras)
+        if separate and settings.method != "adaptive":
             settings = settings.replace(scale_channels=True)  # Separate scans share no unit.
         if self.scope.value == VOLUME or not self._sliceable:
             return Pass(settings=settings)

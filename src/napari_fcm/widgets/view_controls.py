@@ -6,7 +6,7 @@ from typing import Any
 from napari_fcm.viewer import navigation
 from napari_fcm.widgets.brushes import Brushes
 from napari_fcm.widgets.controller import Controller
-from napari_fcm.widgets.parts import Text, button, row
+from napari_fcm.widgets.parts import Text, row
 from napari_fcm.widgets.planes import ThreePlanes
 
 _POINT_HINT = "Point at the image to see a voxel's memberships."
@@ -15,27 +15,24 @@ _LISTED = 4
 
 class ViewControls:
     def __init__(self, controller: Controller, brushes: Brushes) -> None:
-        self._controller, self._viewer, self._brushes = controller, controller.viewer, brushes
+        self._controller = controller
+        self._viewer = controller.viewer
+        self._brushes = brushes
         self._solid: navigation.SolidView | None = None
         self._letters = ""
         self.planes: ThreePlanes | None = None
-        guarded, panel = controller.status.guarded, controller.panel
+        button, panel = controller.status.button, controller.panel
         self.plane_buttons = [
-            button(
-                name, f"Show the {name.lower()} plane.", guarded(partial(self._show_plane, name))
-            )
+            button(name, f"Show the {name.lower()} plane.", partial(self._show_plane, name))
             for name in navigation.PLANES
         ]
         self.solid = button(
-            "Class in 3D",
-            "Show the chosen class as a surface.",
-            guarded(self._toggle_solid),
-            toggle=True,
+            "Class in 3D", "Show the chosen class as a surface.", self._toggle_solid, toggle=True
         )
         self.linked = button(
             "Three planes",
             "Linked planes with a crosshair. Click one to move.",
-            guarded(self._toggle_planes),
+            self._toggle_planes,
         )
         self.under_cursor = Text(_POINT_HINT)
         self._rows = row(*self.plane_buttons), row(self.linked, self.solid)
@@ -71,7 +68,9 @@ class ViewControls:
     def _write_letters(self, letters: str) -> None:
         overlay = self._viewer.canvas.overlays["text"]
         if overlay.text == self._letters != letters:  # Anyone else's text stays.
-            overlay.text, overlay.visible, self._letters = letters, bool(letters), letters
+            overlay.text = letters
+            overlay.visible = bool(letters)
+            self._letters = letters
 
     def _show_memberships(self, event: Any) -> None:
         if not self.under_cursor.isVisible() or (document := self._controller.shown) is None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from napari_fcm.core.kernels.compiler import helper, kernel, larger, pick, reduction, scalar, span
 from napari_fcm.core.kernels.maths import (
     ONE,
     TINY,
@@ -15,19 +16,12 @@ from napari_fcm.core.kernels.maths import (
     copy,
     dot,
     fill,
-    helper,
     keep_smaller,
-    kernel,
-    larger,
     multiply,
     one_minus_exp2,
-    pick,
     raise_to,
-    reduction,
-    scalar,
-    span,
-    window_sum,
 )
+from napari_fcm.core.kernels.stencil import window_sum
 from napari_fcm.core.types import Array
 
 # What a voxel tells its neighbours about each class.

@@ -4,22 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_fcm.core.kernels.maths import (
-    LOG2_E,
-    ONE,
-    TINY,
-    ZERO,
-    exp2,
-    fill,
-    helper,
-    kernel,
-    larger,
-    pick,
-    smaller,
-    span,
-    stencil,
-    window_sum,
-)
+from napari_fcm.core.kernels.compiler import helper, kernel, larger, pick, smaller, span
+from napari_fcm.core.kernels.maths import LOG2_E, ONE, TINY, ZERO, exp2, fill
+from napari_fcm.core.kernels.stencil import stencil, window_sum
 from napari_fcm.core.types import Array
 
 
@@ -49,11 +36,9 @@ def median(
             counts = span(rows, (offsets.size, 0), n)
             fill(counts, ZERO)
             for tap in range(offsets.size):
-                row, x, valid = (
-                    rows[tap],
-                    span(source, start + offsets[tap], n),
-                    span(inside, start + offsets[tap], n),
-                )
+                row = rows[tap]
+                x = span(source, start + offsets[tap], n)
+                valid = span(inside, start + offsets[tap], n)
                 for i in range(n):
                     row[i] = pick(valid[i], x[i], np.float32(np.inf))
                     counts[i] += pick(valid[i], ONE, ZERO)
@@ -162,11 +147,9 @@ def non_local_mean(
     for offset in search:
         for tile in range(len(tiles)):
             start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
-            row, here, there = (
-                span(excess, start - origin, n),
-                span(inside, start, n),
-                span(inside, start + offset, n),
-            )
+            row = span(excess, start - origin, n)
+            here = span(inside, start, n)
+            there = span(inside, start + offset, n)
             _squared_steps(source, start, offset, row)
             for i in range(row.size):
                 row[i] = (row[i] - expected) * pick(here[i] & there[i], ONE, ZERO)
@@ -181,16 +164,12 @@ def non_local_mean(
             at = start - origin
             if start + n + offset <= tiles[first, 0]:
                 continue
-            below, level, above = (
-                span(planar, at - depth, n),
-                span(planar, at, n),
-                span(planar, at + depth, n),
-            )
-            row, here, there = (
-                span(weights, at, n),
-                span(inside, start, n),
-                span(inside, start + offset, n),
-            )
+            below = span(planar, at - depth, n)
+            level = span(planar, at, n)
+            above = span(planar, at + depth, n)
+            row = span(weights, at, n)
+            here = span(inside, start, n)
+            there = span(inside, start + offset, n)
             for i in range(n):
                 likeness = exp2(-sharpness * larger(below[i] + level[i] + above[i], ZERO))
                 row[i] = likeness * pick(here[i] & there[i], ONE, ZERO)
