@@ -1,8 +1,6 @@
 """The Segment panel in a real window."""
 
 import gc
-import os
-import threading
 import weakref
 
 import dask.array as da
@@ -350,9 +348,8 @@ def test_a_large_lazy_layer_is_done_in_blocks_and_can_be_painted(
     )
 
 
-def test_opening_segmenting_and_closing_leaks_nothing(window):
-    """A round takes seconds, so set LEAK_ROUNDS=100 for the long run."""
-    viewer, image, refs = window.viewer, phantoms.patches((256, 256)).image, []
+def test_opening_segmenting_and_closing_100_times_leaks_nothing(window, request):
+    viewer, image, refs = window.viewer, phantoms.patches((384, 384)).image, []
 
     def one_round():
         own = Window(viewer)
@@ -361,27 +358,30 @@ def test_opening_segmenting_and_closing_leaks_nothing(window):
         refs.extend(map(weakref.ref, (own.panel, own.document, layer, own.labels)))
         viewer.window.remove_dock_widget(own.panel.native)
         viewer.layers.clear()
+        # A running application does this by itself, but `processEvents` does not.
+        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
     def footprint():
         for _ in range(3):
             QTest.qWait(50)
-            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
             gc.collect()
-        return (
-            len(QApplication.allWidgets()),
-            threading.active_count(),
-            psutil.Process().memory_info().rss,
-        )
+        process = psutil.Process()
+        return len(QApplication.allWidgets()), process.num_threads(), process.memory_info().rss
 
-    for _ in range(3):
+    one_round()
+    footprint()
+    gc.freeze()  # napari collects garbage for each layer that it removes, which is then quick.
+    request.addfinalizer(gc.unfreeze)
+    for _ in range(10):  # The allocator's pools fill up first.
         one_round()
-    refs.clear()
     widgets, threads, memory = footprint()
-    for _ in range(int(os.environ.get("LEAK_ROUNDS", "3"))):
+    refs.clear()
+    for _ in range(100):
         one_round()
     after = footprint()
     assert [ref() for ref in refs[:-4] if ref() is not None] == []
-    assert after[0] <= widgets and after[1] <= threads and after[2] - memory < 150e6
+    assert after[0] <= widgets and after[1] <= threads
+    assert after[2] - memory < 100 * image.nbytes
 
 
 def test_each_image_keeps_its_mask_and_scope(window, solid, flat):
