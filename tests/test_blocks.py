@@ -1,14 +1,13 @@
 """Oversized volumes, locally and on a cluster."""
 
 import os
-import threading
 
 import dask.array as da
 import numpy as np
 import psutil
 import pytest
 import zarr
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, SchedulerPlugin
 from scans import blocks as block_values
 from scans import write_nifti
 from shell import run, table
@@ -86,7 +85,7 @@ def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, small_blocks):
     values = block_values((96, 96, 192))
     zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(32, 32, 32))
     scans = [write_nifti(tmp_path / f"s{seed}.nii", block_values(seed=seed)) for seed in range(3)]
-    out, killed, over = tmp_path / "out", [], threading.Event()
+    out, killed = tmp_path / "out", []
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
@@ -94,17 +93,15 @@ def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, small_blocks):
         "dashboard_address": None,
     }
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
-        victim = next(iter(client.run(os.getpid).values()))
+        pids = client.run(os.getpid)
 
-        def kill_once_blocks_are_being_written():
-            while not over.wait(0.005):
-                if len(list(out.glob(".napari*/a_labels*/*/*/c/*/*/*"))) > 4:
-                    psutil.Process(victim).kill()
-                    return killed.append(victim)
-            return None
+        class Killer(SchedulerPlugin):
+            def transition(self, key, start, finish, *_, worker=None, **about):
+                if str(key).startswith("label-") and finish == "memory" and not killed:
+                    killed.append(worker)
+                    psutil.Process(pids[worker]).kill()
 
-        killer = threading.Thread(target=kill_once_blocks_are_being_written)
-        killer.start()
+        cluster.scheduler.add_plugin(Killer())
         done = run(
             "segment",
             tmp_path / "a.zarr",
@@ -116,9 +113,7 @@ def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, small_blocks):
             "--scheduler",
             cluster.scheduler_address,
         )
-        over.set()
-        killer.join()
-    assert (done.code, killed) == (0, [victim])
+    assert (done.code, len(killed)) == (0, 1)
     assert np.array_equal(fcm.read(out / "a_labels.ome.zarr").channels[0], values // 100)
     assert sum(int(row["voxels"]) for row in table(out)) == values.size + 3 * block_values().size
 

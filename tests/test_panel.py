@@ -354,7 +354,7 @@ def test_opening_segmenting_and_closing_100_times_leaks_nothing(window, request)
     def one_round():
         own = Window(viewer)
         layer = viewer.add_image(image.copy())
-        own.segment()
+        own.segment(n_classes=2)
         refs.extend(map(weakref.ref, (own.panel, own.document, layer, own.labels)))
         viewer.window.remove_dock_widget(own.panel.native)
         viewer.layers.clear()

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from napari_fcm.analysis.smoothing import box, gaussian, per_axis
+from napari_fcm.analysis.smoothing import (
+    box,
+    box_maximum,
+    box_mean,
+    box_minimum,
+    gaussian,
+    per_axis,
+)
 from napari_fcm.core.layout import Neighbourhood, locate, sample_ranks
 from napari_fcm.core.polynomial import Basis, Positions, combine, least_squares
 from napari_fcm.core.types import Array
@@ -54,9 +61,9 @@ def _padding(image: Array, mask: Array) -> float | None:
 def _settle(bright: Array, edge: float, lowest: float) -> float:
     """The nearest threshold that is half the median of what lies above it. `bright` is sorted."""
     for _ in range(50):
-        edge = max(
-            float(bright[(np.searchsorted(bright, edge) + len(bright) - 1) // 2]) / 2, lowest
-        )
+        # With a float64 to look for, NumPy would convert the whole array first.
+        first = np.searchsorted(bright, bright.dtype.type(edge))
+        edge = max(float(bright[(first + len(bright) - 1) // 2]) / 2, lowest)
     return edge
 
 
@@ -78,7 +85,7 @@ def _typical_object(
     steepness = np.zeros_like(signal)
     for axis in axes:
         steepness += np.square(np.gradient(signal, grid.steps[axis], axis=axis))
-    values, weights = signal[mask], steepness[mask].astype(np.float64) ** 4
+    values, weights = signal[mask], np.square(np.square(steepness[mask], dtype=np.float64))
     if not weights.any() or not values.any():
         return 0, 1
     edge = float(np.average(values, weights=weights))
@@ -134,12 +141,13 @@ class LocalContrast:
         mask = mask if self.padding is None else mask & (image != self.padding)
         signal = self._smoothed(image, mask, grid) - self.basis.evaluate(self.background, positions)
         signal = np.maximum(signal, 0) * mask
-        nearby = ndimage.uniform_filter(signal, box(0.5 * self.radius, grid))
-        haze = ndimage.grey_opening(nearby, box(2 * self.radius, grid))
+        nearby = box_mean(signal, box(0.5 * self.radius, grid))
+        wide = box(2 * self.radius, grid)
+        haze = box_maximum(box_minimum(nearby, wide), wide)
         # An object wider than the opening must not count as its own haze.
         haze = np.minimum(haze, _THICKEST_HAZE * self.level)
-        peak = ndimage.maximum_filter(nearby - haze, box(0.3 * self.radius, grid))
-        peak = ndimage.uniform_filter(peak, box(0.15 * self.radius, grid))
+        peak = box_maximum(nearby - haze, box(0.3 * self.radius, grid))
+        peak = box_mean(peak, box(0.15 * self.radius, grid))
         share = (signal - haze) / np.maximum(peak, _DIMMEST * self.level)
         low, high = _BORDER
         return np.asarray(np.clip((share - low) / (high - low), 0, 1))

@@ -4,18 +4,17 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 
 from napari_fcm.analysis import texture
 from napari_fcm.analysis.contrast import LocalContrast
-from napari_fcm.analysis.smoothing import extended, gaussian, per_axis
+from napari_fcm.analysis.smoothing import blurred, extended, gaussian, per_axis
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.filters import local_median
 from napari_fcm.core.layout import Voxels, pack, sample_ranks, unpack
 from napari_fcm.core.polynomial import Positions
 from napari_fcm.core.scaling import Scaling
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.threads import parallel_map
+from napari_fcm.core.threads import parallel_map, voxel_by_voxel
 from napari_fcm.core.types import Array
 
 _RANKS = np.linspace(0, 1, 257)
@@ -36,6 +35,7 @@ def keeps_units(settings: Settings) -> bool:
 def _in_colour_space(rgb: Array, space: str) -> Array:
     from skimage import color
 
+    rgb = np.clip(rgb, 0, 1, dtype=np.float32)
     if space == "hsv":
         hue, saturation, value = color.rgb2hsv(rgb, channel_axis=0)
         # Hue is an angle, and means little in dull colours: the cone gives true distances.
@@ -91,8 +91,9 @@ class Preparation:
                 )
             white = known.white or float(Scaling.measure(values[:3]).highest.max()) or 1
             known = replace(known, white=white)
-            rgb = np.clip(values[:3] / white, 0, 1, dtype=np.float32)
-            values = _in_colour_space(rgb, settings.color)
+            values = voxel_by_voxel(
+                lambda rgb: _in_colour_space(rgb / white, settings.color), values[:3]
+            )
         scaling = known.scaling or Scaling.measure(values)
         known = replace(known, scaling=scaling)
         voxels = raw.holding(scaling.scaled(values))
@@ -103,8 +104,9 @@ class Preparation:
             known, voxels = known._contrasted(voxels, positions)
         values = voxels.values
         if not (settings.equalize or settings.local_contrast):
-            values = scaling.to_image(values.T).T
-        return known, raw.holding(np.vstack([values, *self._extra_channels(voxels)]))
+            values = scaling.unscaled(values)
+        extras = self._extra_channels(voxels)
+        return known, raw.holding(np.vstack([values, *extras]) if extras else values)
 
     def _filtered(self, voxels: Voxels) -> Array:
         kind, size, mask = self.settings.filter, self.settings.filter_size, voxels.mask
@@ -123,8 +125,13 @@ class Preparation:
         if quantiles is None:
             sample = voxels.values[:, sample_ranks(voxels.count, 1 << 18)]
             quantiles = np.quantile(sample, _RANKS, axis=1).T
-        ranks = [np.interp(*pair, _RANKS) for pair in zip(voxels.values, quantiles, strict=True)]
-        return replace(self, quantiles=quantiles), voxels.holding(np.array(ranks, np.float32))
+
+        def ranks(rows: Array) -> Array:
+            pairs = zip(rows, quantiles, strict=True)
+            return np.array([np.interp(*pair, _RANKS) for pair in pairs], np.float32)
+
+        ranked = voxels.holding(voxel_by_voxel(ranks, voxels.values))
+        return replace(self, quantiles=quantiles), ranked
 
     def _contrasted(self, voxels: Voxels, positions: Positions) -> tuple["Preparation", Voxels]:
         where = (voxels.mask, voxels.neighbourhood, positions)
@@ -143,7 +150,7 @@ class Preparation:
         image = extended(unpack(voxels.values[:1], mask)[0], mask, reach, 0.5)
         extras: list[Array] = []
         if settings.edges:
-            smooth = ndimage.gaussian_filter(image, per_axis(1, grid))
+            smooth = blurred(image, per_axis(1, grid), truncate=4)
             axes = [axis for axis in range(3) if mask.shape[axis] > 1]
             slopes = [np.gradient(smooth, axis=axis) / grid.steps[axis] for axis in axes]
             extras.append(np.sqrt(sum((slope**2 for slope in slopes), np.zeros_like(smooth))))

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from napari_fcm.analysis.smoothing import blurred, box_mean
+from napari_fcm.core.threads import parallel_map
 from napari_fcm.core.types import Array
 
 _LEVELS = 16
@@ -13,14 +15,21 @@ def gabor(image: Array, wavelength: int) -> list[Array]:
     from scipy.signal import fftconvolve
     from skimage.filters import gabor_kernel
 
-    energies = []
-    for angle in np.arange(4) * np.pi / 4:
-        kernel = gabor_kernel(1 / wavelength, angle, dtype=np.complex64)
-        kernel -= kernel.mean()  # or brightness alone would give a response
-        padded = np.pad(image, [(0, 0), *((size // 2,) * 2 for size in kernel.shape)], "symmetric")
-        response = np.array([np.abs(fftconvolve(plane, kernel, "valid")) for plane in padded])
-        energies.append(ndimage.gaussian_filter(response, wavelength / 2, axes=(1, 2), truncate=3))
-    return energies
+    kernels = [
+        gabor_kernel(1 / wavelength, angle, dtype=np.complex64)
+        for angle in np.arange(4) * np.pi / 4
+    ]
+
+    def energy(kernel: Array) -> Array:
+        kernel = kernel - kernel.mean()  # or brightness alone would give a response
+        margins = [(size // 2,) * 2 for size in kernel.shape]
+        responses = [
+            np.abs(fftconvolve(np.pad(plane, margins, "symmetric"), kernel, "valid"))
+            for plane in image
+        ]
+        return blurred(np.array(responses), (0, wavelength / 2, wavelength / 2))
+
+    return parallel_map(energy, kernels)
 
 
 def cooccurrence(image: Array, radius: int) -> list[Array]:
@@ -31,7 +40,7 @@ def cooccurrence(image: Array, radius: int) -> list[Array]:
     levels = np.clip(np.floor(image * (_LEVELS - 0.013)), 0, _LEVELS - 1)
     steps = [np.square(levels - ndimage.correlate1d(levels, [0, 0, 1], axis)) for axis in (1, 2)]
     contrast, homogeneity = (
-        ndimage.uniform_filter((first + second) / 2, 2 * radius + 1, axes=(1, 2))
+        box_mean((first + second) / 2, (1, 2 * radius + 1, 2 * radius + 1))
         for first, second in (steps, [1 / (1 + step) for step in steps])
     )
     return [np.sqrt(np.maximum(contrast, 0)), homogeneity]

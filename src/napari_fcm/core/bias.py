@@ -1,6 +1,7 @@
 """The bias field: a smooth gain per channel, fitted where the image is flat."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from napari_fcm.core.polynomial import Basis, Positions, combine, least_squares
 from napari_fcm.core.probes import Probes
 from napari_fcm.core.purity import PureSample
 from napari_fcm.core.settings import Settings
+from napari_fcm.core.threads import voxel_by_voxel
 from napari_fcm.core.types import Array, Job, Progress
 
 _DEGREE = 4
@@ -38,7 +40,8 @@ class BiasField:
         return [np.clip(field, *_GAIN_LIMITS, out=field) for field in fields]
 
     def correct(self, voxels: Voxels, positions: Positions, zero: Array) -> Voxels:
-        return voxels.holding(_divide(voxels.values, pack(self.gain(positions), voxels.mask), zero))
+        gain = pack(self.gain(positions), voxels.mask)
+        return voxels.holding(voxel_by_voxel(partial(_divide, zero=zero), voxels.values, gain))
 
 
 def _divide(values: Array, gain: Array, zero: Array) -> Array:

@@ -1,5 +1,6 @@
 """Neighbourhood filters. They see only masked voxels, so no edge darkens a window."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -11,11 +12,16 @@ from napari_fcm.core.layout import (
     TILE,
     Lattice,
     Voxels,
+    bounding_box,
     over_tiles,
+    pack,
+    unpack,
 )
-from napari_fcm.core.threads import chunks, parallel_map
+from napari_fcm.core.threads import parallel_map
+from napari_fcm.core.tiling import Block, blocks
 from napari_fcm.core.types import Array
 
+_CACHED_VOXELS = 100_000
 _MEDIAN_ROW = 256  # 27 such rows fit the first-level cache
 
 
@@ -77,6 +83,15 @@ def _sorting_network(size: int) -> Array:
     return np.array(pairs, np.intp).reshape(-1, 2)
 
 
+def median_of_rows(rows: Sequence[Array]) -> Array:
+    """Of an odd number of rows. NumPy would sort each column on its own, five times slower."""
+    ordered = list(rows)
+    for low, high in _sorting_network(len(ordered)).tolist():
+        pair = ordered[low], ordered[high]
+        ordered[low], ordered[high] = np.minimum(*pair), np.maximum(*pair)
+    return ordered[len(ordered) // 2]
+
+
 def local_median(voxels: Voxels, radius: int) -> Array:
     lattice = voxels.lattice(radius)
     offsets = voxels.neighbourhood.window(radius, centre=True) @ lattice.strides
@@ -133,30 +148,32 @@ def non_local_mean(voxels: Voxels, variance: float, strength: float, reach: floa
 
     `variance` is the noise's, summed over the channels.
     """
-    neighbourhood, radius = voxels.neighbourhood, int(reach)
-    lattice = voxels.lattice(radius)
-    shifts = neighbourhood.window(radius, centre=False)
-    search = shifts[neighbourhood.lengths(shifts) <= reach] @ lattice.strides
-    search = search[search > 0]
-    patch = neighbourhood.window(1, centre=True)
+    grid, radii = voxels.neighbourhood, voxels.neighbourhood.radii(int(reach))
+    shifts = grid.window(int(reach), centre=False)
+    ahead = shifts[len(shifts) // 2 :]
+    search = ahead[grid.lengths(ahead) <= reach]
+    patch = grid.window(1, centre=True)
     planar = patch[patch[:, 0] == 0]
-    offsets, weights = lattice.taps(planar, 1 / (3 * len(planar)))
-    depth = int(patch[:, 0].max() * lattice.strides[0])
-    halo = int(search.max(initial=0) + depth + offsets.max()) + TILE
-    source = lattice.spread(voxels.values)
-    out = np.zeros_like(source)
     expected, sharpness = np.float32(2 * variance), np.float32(LOG2_E / (strength * variance))
-    starts = lattice.tiles[:, 0]
+    mask = np.ascontiguousarray(voxels.mask[bounding_box(voxels.mask)])
+    image = unpack(voxels.values, mask)
+    denoised = np.empty_like(image)
 
-    def work(part: slice) -> None:
-        low, high = np.searchsorted(starts, [starts[part][0] - halo, starts[part][-1] + halo])
-        tiles = lattice.tiles[low:high]
-        origin = int(tiles[0, 0]) - halo
-        buffers = np.zeros((4, tiles[-1, 1] + halo - origin), np.float32)
+    def work(block: Block) -> None:
+        if not mask[block.own].any():
+            return
+        lattice = Lattice(mask[block.with_halo], radii)
+        source = lattice.holding(image[:, *block.with_halo])
+        out = np.zeros_like(source)
+        offsets, weights = lattice.taps(planar, 1 / (3 * len(planar)))
         window.non_local_mean(
-            tiles, part.start - low, part.stop - low, source, lattice.inside, search,
-            offsets, weights[0], depth, expected, sharpness, out, buffers, origin,
+            lattice.tiles, source, lattice.inside, search @ lattice.strides, offsets, weights[0],
+            int(patch[:, 0].max() * lattice.strides[0]), expected, sharpness, out,
+            np.zeros((4, len(lattice.inside)), np.float32),
         )  # fmt: skip
+        denoised[:, *block.own] = lattice.dense(out)[:, *block.within]
 
-    parallel_map(work, chunks(len(starts), max(16, 4 * halo // TILE)))
-    return lattice.pack(out)
+    # The kernel goes over its block once for each offset, so a block must stay in the cache.
+    halo = np.add(radii, grid.radii(1))
+    parallel_map(work, blocks(mask.shape, halo.tolist(), _CACHED_VOXELS))
+    return pack(denoised, mask)

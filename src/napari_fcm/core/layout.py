@@ -142,19 +142,30 @@ class Lattice:
     """The mask's box, flattened, with enough empty space that no window wraps or leaves it."""
 
     def __init__(self, mask: Array, radii: Sequence[int]) -> None:
-        self._box = bounding_box(mask)
-        cropped = mask[self._box]
-        depth, height, width = cropped.shape
+        self._box, self._dense_shape = bounding_box(mask), mask.shape
+        depth, height, width = self._extent = mask[self._box].shape
         # Odd strides make the parity of a flat index a 3D chequerboard.
         self._shape = (depth, (height + radii[1]) | 1, (width + radii[2]) | 1)
         self.strides = np.array([self._shape[1] * self._shape[2], self._shape[2], 1])
         self.margin = int(self.strides @ radii)
-        length = math.prod(self._shape)
-        tiles = packed_tiles(length)
-        self.inside = np.zeros(length + 2 * self.margin, bool)
-        body = self.inside[self.margin : self.margin + length]
-        body.reshape(self._shape)[:, :height, :width] = cropped
-        self.tiles = tiles[np.logical_or.reduceat(body, tiles[:, 0])] + self.margin  # those in use
+        self.inside = self.holding(mask[None])[0]
+        tiles = packed_tiles(math.prod(self._shape)) + self.margin
+        self.tiles = tiles[np.logical_or.reduceat(self.inside, tiles[:, 0])]  # those in use
+
+    def _as_box(self, rows: Array) -> Array:
+        body = rows[:, self.margin : rows.shape[1] - self.margin]
+        return body.reshape(len(rows), *self._shape)[:, *map(slice, self._extent)]
+
+    def holding(self, dense: Array) -> Array:
+        """Spread rows from arrays of the mask's shape."""
+        rows = np.zeros((len(dense), math.prod(self._shape) + 2 * self.margin), dense.dtype)
+        self._as_box(rows)[:] = dense[:, *self._box]
+        return rows
+
+    def dense(self, rows: Array) -> Array:
+        arrays = np.zeros((len(rows), *self._dense_shape), rows.dtype)
+        arrays[:, *self._box] = self._as_box(rows)
+        return arrays
 
     def spread(self, packed: Array) -> Array:
         return unpack(packed, self.inside)

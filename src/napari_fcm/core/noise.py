@@ -57,13 +57,13 @@ def measure(voxels: Voxels) -> Noise:
     whole = probes.textured(around, whole)
     if not axes or whole.sum() < 16:
         return Noise(np.zeros(len(voxels.values)), 0)
-    around, middle = around[:, :, whole], len(steps) // 2
-    median = np.sort(around, axis=1)[:, middle, None]
+    around, middle = around.compress(whole, axis=2), len(steps) // 2
+    median = filters.median_of_rows(list(around.swapaxes(0, 1)))[:, None]
     departure = np.abs(around[:, middle] - median[:, 0])
     rough = np.median(departure, axis=1) / _MEDIAN_OF_ABS_NORMAL
     jump, beside = _impulse_jump(1.5 * rough), around
     for axis in set(probes.axes) - set(axes):
-        across = probes.around([axis], np.array([[-1], [1]]))[0][:, :, whole]
+        across = probes.around([axis], np.array([[-1], [1]]))[0].compress(whole, axis=2)
         beside = np.concatenate([beside, across], axis=1)
     # Lines, corners and spots depart from the median too, but with two neighbours or more.
     direction = np.sign(around[:, middle, None] - median)

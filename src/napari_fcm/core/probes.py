@@ -31,7 +31,7 @@ class Probes:
         for axis in axes:
             at, reach = self.positions[axis], np.abs(steps).max()
             whole &= (at >= reach) & (at < shape[axis] - reach)
-        return self._dense[:, flat], whole
+        return self._dense.take(flat, axis=1), whole
 
     def textured(self, around: Array, whole: Array) -> Array:
         """`whole` without a blank surround, such as a CT's padding, which has no noise to show."""

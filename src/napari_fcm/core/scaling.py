@@ -6,11 +6,10 @@ import numpy as np
 
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import sample_ranks
-from napari_fcm.core.threads import chunks, parallel_map
+from napari_fcm.core.threads import voxel_by_voxel
 from napari_fcm.core.types import Array
 
 _SAMPLE = 16384
-_CHUNK = 1 << 17
 _EXTREME = 1e140  # the square of a range must be a float
 _FENCE = 10  # in ranges; an isolated voxel beyond it is a detector fault
 
@@ -67,21 +66,22 @@ class Scaling:
 
     def scaled(self, packed: Array) -> Array:
         """Scale to float32. Hot pixels become the brightest, or darkest, ordinary value."""
-        out = np.empty(packed.shape, np.float32)
         lowest, highest = self.to_scaled(np.array([self.lowest, self.highest]))
         fence = _FENCE * np.maximum(highest - lowest, 1)
 
-        def work(part: slice) -> None:
-            for c, channel in enumerate(packed):
-                row = np.subtract(channel[part], self.low[c], dtype=np.float64)
-                row *= 1 / self.scale[c]
-                if row.max() > highest[c] + fence[c] or row.min() < lowest[c] - fence[c]:
-                    row[row > highest[c] + fence[c]] = highest[c]
-                    row[row < lowest[c] - fence[c]] = lowest[c]
-                out[c, part] = row
+        def scale(piece: Array) -> Array:
+            rows = np.subtract(piece, self.low[:, None], dtype=np.float64)
+            rows *= 1 / self.scale[:, None]
+            for row, least, most, beyond in zip(rows, lowest, highest, fence, strict=True):
+                if row.max() > most + beyond or row.min() < least - beyond:
+                    row[row > most + beyond] = most
+                    row[row < least - beyond] = least
+            return np.asarray(rows, np.float32)
 
-        parallel_map(work, chunks(packed.shape[1], _CHUNK))
-        return out
+        return voxel_by_voxel(scale, packed)
+
+    def unscaled(self, packed: Array) -> Array:
+        return voxel_by_voxel(lambda rows: rows * self.scale[:, None] + self.low[:, None], packed)
 
     def to_scaled(self, centres: Array) -> Array:
         scaled: Array = (centres - self.low) / self.scale

@@ -11,11 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from numba import config
 
-from napari_fcm.core.types import Out
+from napari_fcm.core.types import Array, Out
 
 Item = TypeVar("Item")
+_PIECE = 1 << 16
 _NAME = "napari-fcm-kernel"
 
 
@@ -31,6 +33,20 @@ def parallel_map(work: Callable[[Item], Out], items: Sequence[Item]) -> list[Out
     if len(items) <= 1 or threading.current_thread().name.startswith(_NAME):
         return [work(item) for item in items]
     return list(_pool(os.getpid()).map(work, items))
+
+
+def voxel_by_voxel(function: Callable[..., Array], *packed: Array) -> Array:
+    """Apply a function of packed rows in pieces, whose temporary arrays stay in the cache."""
+    parts = chunks(packed[0].shape[1], _PIECE)
+    first = function(*(rows[:, parts[0]] for rows in packed))
+    out = np.empty((len(first), packed[0].shape[1]), first.dtype)
+    out[:, parts[0]] = first
+
+    def work(part: slice) -> None:
+        out[:, part] = function(*(rows[:, part] for rows in packed))
+
+    parallel_map(work, parts[1:])
+    return out
 
 
 def chunks(length: int, size: int) -> list[slice]:

@@ -13,6 +13,7 @@ from napari_fcm.core.methods import blend
 from napari_fcm.core.model import Model
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.teaching import teach
+from napari_fcm.core.tiling import Block
 from napari_fcm.core.types import Array, Job, Progress
 from napari_fcm.pipeline.volume import Volume
 
@@ -69,14 +70,8 @@ class Segmenter:
             np.minimum(self.model.halo(grid), most),
             self.preparation.reach * np.isfinite(grid.steps),
         )
-        outer = [
-            slice(max(at.start - n, 0), at.stop + n)
-            for at, n in zip(box, halo.tolist(), strict=True)
-        ]
-        inner = (
-            slice(at.start - o.start, at.stop - o.start) for at, o in zip(box, outer, strict=True)
-        )
-        return volume.part(outer), tuple(inner)
+        block = Block.around(box, halo.tolist())
+        return volume.part(block.with_halo), block.within
 
     def label(self, volume: Volume, *, another_image: bool = False) -> Job[Labelled]:
         """Label a part of the fitted image, or another image, whose noise and bias are its own."""

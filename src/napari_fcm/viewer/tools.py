@@ -109,7 +109,7 @@ def learn_from_slice(document: Document, only: tuple[int | None, ...]) -> None:
     layer = examples_layer(document)
     where = np.unravel_index(np.ravel_multi_index(index, result.labels.shape), layer.data.shape)
     was_visible, layer.visible = layer.visible, True  # napari cannot edit a layer never shown.
-    layer.data_setitem(where, result.labels[key][fitted].tolist())
+    layer.data_setitem(where, result.labels[key][fitted])
     layer.visible = was_visible
 
 

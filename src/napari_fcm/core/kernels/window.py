@@ -123,8 +123,6 @@ def similarity_mean(
 @kernel
 def non_local_mean(
     tiles: Array,
-    first: int,
-    last: int,
     source: Array,
     inside: Array,
     search: Array,
@@ -135,50 +133,41 @@ def non_local_mean(
     sharpness: Any,
     out: Array,
     buffers: Array,
-    origin: int,
 ) -> None:
-    """Average voxels whose patches look alike, writing `tiles[first:last]`.
+    """Average voxels whose patches look alike. `out` and `buffers` start as zeros.
 
-    The other tiles are a halo. `search` holds positive offsets, each of which serves both of its
-    ends. A patch is `patch` within a plane, repeated at plus and minus `depth`. `buffers` start
-    as zeros, and their index 0 is voxel `origin`.
+    `search` holds positive offsets, each of which serves both of its ends. A patch is `patch`
+    within a plane, repeated at plus and minus `depth`.
     """
     excess, planar, weights, totals = buffers[0], buffers[1], buffers[2], buffers[3]
     for offset in search:
         for tile in range(len(tiles)):
-            start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
-            row = span(excess, start - origin, n)
-            here = span(inside, start, n)
-            there = span(inside, start + offset, n)
-            _squared_steps(source, start, offset, row)
+            at, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
+            row, here, there = (
+                span(excess, at, n),
+                span(inside, at, n),
+                span(inside, at + offset, n),
+            )
+            _squared_steps(source, at, offset, row)
             for i in range(row.size):
                 row[i] = (row[i] - expected) * pick(here[i] & there[i], ONE, ZERO)
         for tile in range(len(tiles)):
-            at, n = tiles[tile, 0] - origin, tiles[tile, 1] - tiles[tile, 0]
-            row, here = span(planar, at, n), span(inside, at + origin, n)
+            at, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
+            row, here = span(planar, at, n), span(inside, at, n)
             stencil(excess, at, patch, patch_weights, row)
             for i in range(n):
                 row[i] *= pick(here[i], ONE, ZERO)
-        for tile in range(last):
-            start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
-            at = start - origin
-            if start + n + offset <= tiles[first, 0]:
-                continue
-            below = span(planar, at - depth, n)
-            level = span(planar, at, n)
-            above = span(planar, at + depth, n)
-            row = span(weights, at, n)
-            here = span(inside, start, n)
-            there = span(inside, start + offset, n)
+        for tile in range(len(tiles)):
+            at, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
+            below, level = span(planar, at - depth, n), span(planar, at, n)
+            above, row = span(planar, at + depth, n), span(weights, at, n)
+            here, there = span(inside, at, n), span(inside, at + offset, n)
             for i in range(n):
                 likeness = exp2(-sharpness * larger(below[i] + level[i] + above[i], ZERO))
                 row[i] = likeness * pick(here[i] & there[i], ONE, ZERO)
-            if tile >= first:
-                total = span(totals, at, n)
-                _add_neighbour(source, start + offset, row, total, out, start)
-                _add_neighbour(
-                    source, start - offset, span(weights, at - offset, n), total, out, start
-                )
-    for tile in range(first, last):
-        start, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
-        _finish_mean(source, start, ONE, span(totals, start - origin, n), out)
+            total = span(totals, at, n)
+            _add_neighbour(source, at + offset, row, total, out, at)
+            _add_neighbour(source, at - offset, span(weights, at - offset, n), total, out, at)
+    for tile in range(len(tiles)):
+        at, n = tiles[tile, 0], tiles[tile, 1] - tiles[tile, 0]
+        _finish_mean(source, at, ONE, span(totals, at, n), out)
