@@ -97,7 +97,7 @@ def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, small_blocks):
 
         class Killer(SchedulerPlugin):
             def transition(self, key, start, finish, *_, worker=None, **about):
-                if str(key).startswith("label-") and finish == "memory" and not killed:
+                if "label_block" in str(key) and finish == "memory" and not killed:
                     killed.append(worker)
                     psutil.Process(pids[worker]).kill()
 

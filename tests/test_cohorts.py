@@ -115,6 +115,15 @@ def test_a_bad_file_is_recorded_and_an_outlier_flagged(tmp_path):
     )
 
 
+def test_an_input_that_fails_keeps_its_files_but_not_its_rows(tmp_path):
+    paths = [write_nifti(tmp_path / f"s{i}.nii", blocks(seed=i)) for i in range(2)]
+    run("segment", *paths, "--out", tmp_path / "out", *PLAIN)
+    paths[0].write_bytes(b"not a scan")
+    assert run("segment", *paths, "--out", tmp_path / "out", *PLAIN).code == 1
+    assert {row["result"] for row in table(tmp_path / "out")} == {"s1"}
+    assert (tmp_path / "out" / "s0_labels.nii").exists()
+
+
 def test_a_second_run_resumes_and_keeps_hand_corrections(tmp_path):
     paths = [write_nifti(tmp_path / f"s{i}.nii", blocks(seed=i)) for i in range(3)]
     out = tmp_path / "out"

@@ -142,6 +142,12 @@ def test_presets_and_methods_are_defaults_that_can_be_overridden():
     assert fcm.Settings.model_validate_json(settings.model_dump_json()) == settings
 
 
+def test_names_may_be_typed_as_papers_write_them():
+    typed = fcm.Settings.of(preset=" CT", method="FLICM", m=1.5)
+    assert typed == fcm.Settings.of(preset="ct", method="flicm", m=1.5)
+    assert typed.replace(preset="Ct") == typed
+
+
 def test_work_on_the_pool_may_use_the_pool():
     nested = parallel_map(lambda start: sum(parallel_map(abs, [start, -1])), range(64))
     assert nested == list(range(1, 65))

@@ -8,16 +8,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
 from napari_fcm.analysis.volumes import tally
-from napari_fcm.batch.tasks import completed
+from napari_fcm.batch.tasks import LOCAL_TASKS, completed
 from napari_fcm.core.checks import as_mask
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import sample_ranks
-from napari_fcm.core.memory import fits_in_memory
+from napari_fcm.core.memory import fits_in_memory, require_memory
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.threads import chunks
 from napari_fcm.core.types import Array, Job, Progress, finish
@@ -128,7 +127,14 @@ def blocks_job(
         raise InputError("An image this large is segmented as a volume, not slice by slice.")
     if obstacle := _obstacle(inputs, settings):
         raise InputError(f"This image is too large for memory, and is done in blocks. {obstacle}")
-    segmenter = yield from fit_sample(inputs, settings, FIT_VOXELS // len(inputs.channels), _PATCH)
+    blocks, fitted = _blocks(grid), FIT_VOXELS // len(inputs.channels)
+    at_once = max(fitted, LOCAL_TASKS * math.prod(at.stop - at.start for at in blocks[0]))
+    require_memory(
+        inputs.bytes_needed(settings) * min(at_once / math.prod(inputs.shape), 1),
+        "Even in blocks, this image",
+        "Close other programs, or use fewer classes or channels.",
+    )
+    segmenter = yield from fit_sample(inputs, settings, fitted, _PATCH)
     stores = _Stores(grid, *paths)
     create(stores.labels, grid, np.uint8)
     if stores.memberships:
@@ -143,11 +149,8 @@ def blocks_job(
         # Bound into a partial, the fixed arguments are not searched for Dask collections.
         place = replace(part, channels=None, mask=None)
         label = partial(_label_block, segmenter, stores, stored_key, place, inner)
-        return delayed(
-            (frame, delayed(label, name=f"label-{uuid4().hex}")(part.channels, part.mask, pins))
-        )
+        return delayed((frame, delayed(label, pure=False)(part.channels, part.mask, pins)))
 
-    blocks = _blocks(grid)
     sums = dict.fromkeys(inputs.frames(), np.zeros(1))
     yield Progress("Labelling blocks", 0, len(blocks))
     for done, (frame, found) in enumerate(completed(map(task, blocks), scheduler, _WAVE)):

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from uuid import uuid4
 
 from napari_fcm.batch.report import records, write_summary
 from napari_fcm.batch.subject import Outcome, Plan, Subject, run_subject, subject_job
@@ -116,7 +115,7 @@ def cohort_job(subjects: Sequence[Subject], folder: Path, plan: Plan) -> Job[lis
 
         local = replace(plan, scheduler=None)
         tasks = (
-            delayed(partial(run_subject, *pair, local), name=f"subject-{uuid4().hex}")()
+            delayed(partial(run_subject, *pair, local), pure=False)()
             for pair in pairs
             if pair not in here
         )

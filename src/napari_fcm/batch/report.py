@@ -111,16 +111,20 @@ def _set_aside(path: Path) -> None:
     path.rename(next(name for name in names if not name.exists()))
 
 
-def write_summary(folder: Path, failures: Mapping[str, str] | None = None) -> None:
-    """Write volumes.csv and report.html. Without `failures`, the last batch's stay listed.
+def write_summary(
+    folder: Path, failures: Mapping[str, str] | None = None, mended: str | None = None
+) -> None:
+    """Write volumes.csv and report.html.
 
+    Without `failures`, the last batch's stay listed, but for an input that was `mended` since.
     A file of either name that is not as we left it is the user's, and is renamed.
     """
     from jinja2 import Environment
 
     state_path, table, report = (folder / name for name in (_STATE, "volumes.csv", "report.html"))
     state = json.loads(state_path.read_bytes()) if state_path.exists() else {}
-    failures = state.get("failures", {}) if failures is None else failures
+    if failures is None:
+        failures = {name: why for name, why in state.get("failures", {}).items() if name != mended}
     found = entries(folder)
     for path in (table, report):
         if path.exists() and files.digest(path) != state.get(path.name):
@@ -128,6 +132,7 @@ def write_summary(folder: Path, failures: Mapping[str, str] | None = None) -> No
     rows = [
         {"input": each.record.name, **row, "result": each.stem}
         for each in found
+        if each.record.name not in failures  # Its files are from another image or other settings.
         for row in each.record.volumes
     ]
     write_csv(table, rows, ("input", "label", "name", "voxels", "volume_ml"))

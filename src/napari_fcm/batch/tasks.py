@@ -7,7 +7,7 @@ from typing import Any
 from napari_fcm.core.errors import InputError
 
 # The kernels use every core already. A second task overlaps reading and writing with them.
-_LOCAL_TASKS = 2
+LOCAL_TASKS = 2
 _CONNECT_SECONDS = 10
 
 
@@ -21,7 +21,7 @@ def completed(tasks: Iterable[Any], scheduler: str | None, wave: int) -> Iterato
     tasks = iter(tasks)
     if scheduler is None:
         while some := list(itertools.islice(tasks, wave)):
-            yield from dask.base.compute(*some, scheduler="threads", num_workers=_LOCAL_TASKS)
+            yield from dask.base.compute(*some, scheduler="threads", num_workers=LOCAL_TASKS)
         return
     from distributed import Client, as_completed
 

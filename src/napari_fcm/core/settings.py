@@ -189,6 +189,7 @@ class Settings(Frozen):
     def _inherit(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
+        given = _spelled_plainly(given)
         preset = PRESETS.get(str(given.get("preset")), {})
         if given.get("n_classes", preset.get("n_classes")) != preset.get("n_classes"):
             preset = {name: value for name, value in preset.items() if name not in _PER_CLASS}
@@ -229,6 +230,7 @@ class Settings(Frozen):
 
     def replace(self, **changes: Any) -> "Settings":
         """A copy with changes. A new preset starts afresh; a new method brings its defaults."""
+        changes = _spelled_plainly(changes)
         if changes.get("preset", self.preset) != self.preset:
             return self.of(**changes)
         inherited = self.of(preset=self.preset, method=self.method, n_classes=self.n_classes)
@@ -298,6 +300,14 @@ def choices_of(name: str) -> tuple[str, ...]:
     return (
         get_args(annotation) if get_origin(annotation) is Literal else tuple(_NAMED.get(name, ()))
     )
+
+
+def _spelled_plainly(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Papers write FLICM and CT, and users type them so."""
+    return {
+        name: value.strip().lower() if isinstance(value, str) else value
+        for name, value in given.items()
+    }
 
 
 def explain(error: ValidationError) -> str:

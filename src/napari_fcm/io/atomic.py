@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from napari_fcm.core.errors import InputError
 
 # Several computers may write to one folder, and each can judge only its own processes.
@@ -60,8 +62,6 @@ def remove(path: Path) -> None:
 def clear_abandoned(folder: Path) -> None:
     """Remove what killed processes staged, and put back any folder that they had set aside."""
     for staging in folder.glob(_OWN_PREFIX + "*"):
-        import psutil
-
         if not psutil.pid_exists(int(staging.name.removeprefix(_OWN_PREFIX).split("-")[0])):
             for old in staging.glob("*" + _SET_ASIDE):
                 if not (folder / old.stem).exists():

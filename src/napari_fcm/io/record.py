@@ -95,7 +95,7 @@ def read_record(path: Path) -> Record:
         if "settings" not in content:
             content.pop("format_version", None)
             return Record(settings=Settings.of(**content))
-        if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        if str(content.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
             raise InputError(
                 f"it has format version {content['format_version']}, and this napari-fcm reads "
                 f"version {FORMAT_VERSION}. Update napari-fcm."

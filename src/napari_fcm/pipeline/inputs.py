@@ -10,6 +10,7 @@ import numpy as np
 from napari_fcm.core.checks import as_mask, as_spacing, check_numbers, check_shape
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import Neighbourhood
+from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings
 from napari_fcm.pipeline.volume import Volume
 
@@ -127,9 +128,15 @@ class Inputs:
 
     def bytes_needed(self, settings: Settings) -> int:
         """A generous estimate of the memory that segmenting in one piece takes."""
-        channels = len(self.channels) + 5 * (settings.texture != "none")
-        per_voxel = 8 * settings.n_classes + 8 + channels * (24 + self.channels.dtype.itemsize)
-        return int(math.prod(self.shape) * per_voxel)
+        method, channels = METHODS[settings.method], len(self.channels)
+        channels += 5 * (settings.texture != "none") + settings.edges
+        per_class = 12 if method.finish or settings.merges else 8
+        per_voxel = per_class * settings.n_classes + 8
+        per_voxel += channels * (24 + self.channels.dtype.itemsize)
+        padding = 1.0
+        if method.coupling and len(self.space_axes) == 3:  # Neighbours need empty planes around.
+            padding += 2 * settings.radius / self.shape[self.space_axes[0]]
+        return int(math.prod(self.shape) * per_voxel * padding)
 
 
 def sliceable(data: Any) -> Any:

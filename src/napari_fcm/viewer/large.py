@@ -1,5 +1,6 @@
 """A lazy layer that is too large for memory: labels in a Zarr store that can be painted."""
 
+import itertools
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -11,7 +12,7 @@ from napari_fcm.analysis.volumes import tally
 from napari_fcm.batch.blocks import blocks_job
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.threads import chunks
-from napari_fcm.core.types import Job, Progress
+from napari_fcm.core.types import Array, Job, Progress
 from napari_fcm.io import files
 from napari_fcm.io.grid import Grid
 from napari_fcm.io.record import Record
@@ -87,38 +88,37 @@ class LargeRun:
             shutil.rmtree(self._earlier.folder / "memberships.zarr")
         return self
 
-    def save(self, to: Destination) -> Job[Record]:
+    def save(self, to: Destination, **about: Any) -> Record:
         import dask.array as da
 
-        work = self.work
-        labels = da.from_zarr(self.labels)
-        fixes = self.fixes()
-        rows = [
-            da.where(fixes != 0, (fixes == k + 1).astype(np.float32), row)
-            for k, row in enumerate(self.memberships)
-        ]
-        memberships = da.stack(rows)
-        inputs = work.source.inputs()
-        sums = []
-        for frame in inputs.frames():
-            arrays = [
-                inputs.view(each, frame)
-                for each in (labels, memberships, inputs.channels[0], fixes)
+        work, labels, fixes = self.work, da.from_zarr(self.labels), self.fixes()
+        memberships = da.stack(
+            [
+                da.where(fixes != 0, (fixes == label).astype(np.float32), row)
+                for label, row in enumerate(self.memberships, 1)
             ]
-            depth, height, width = arrays[0].shape
-            total = np.zeros(1)
-            for rows_part in chunks(height, max(128, _SLAB_VOXELS // (128 * width) // 128 * 128)):
-                for slab in chunks(depth, 128):
-                    yield Progress("Measuring volumes", rows_part.start, height)
-                    total = total + tally(
-                        *da.compute(*(each[..., slab, rows_part, :] for each in arrays))
-                    )
-            sums.append(total)
-        yield Progress("Saving")
+        )
+        inputs = work.source.inputs()
+        arrays = labels, memberships, inputs.channels[0], fixes
+        sums = [_tally([inputs.view(each, frame) for each in arrays]) for frame in inputs.frames()]
+        if np.sum(sums, axis=0)[4].any():
+            about["hand_made"] = True
         with saving(work, to, ".ome.zarr") as paths:
             assert paths.memberships is not None
             files.write_in_place(paths.labels, labels, work.source.grid, work.settings)
             files.write_in_place(paths.memberships, memberships, work.source.grid)
-            return paths.describe(
-                self.segmenter, labels, sums, hand_made=bool(np.sum(sums, axis=0)[4].any())
-            )
+            return paths.describe(self.segmenter, labels, sums, **about)
+
+
+def _tally(arrays: list[Any]) -> Array:
+    """The tally of one lazy frame, read in whole chunks."""
+    import dask.array as da
+
+    from napari_fcm.io.omezarr import CHUNK
+
+    depth, height, width = arrays[0].shape
+    rows = CHUNK * max(1, _SLAB_VOXELS // (CHUNK**2 * width))
+    total = np.zeros(1)
+    for box in itertools.product(chunks(depth, CHUNK), chunks(height, rows)):
+        total = total + tally(*da.compute(*(each[..., *box, :] for each in arrays)))
+    return total

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from napari_fcm.batch.blocks import is_oversized
 from napari_fcm.batch.cohort import destinations
 from napari_fcm.batch.report import write_summary
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.types import Job, Progress, finish
+from napari_fcm.core.types import Job, Progress
 from napari_fcm.io import files
-from napari_fcm.io.record import SETTINGS_SUFFIX, read_record
+from napari_fcm.io.record import SETTINGS_SUFFIX, Record, read_record
 from napari_fcm.io.reopening import reopen, restore
 from napari_fcm.io.saving import Destination, save
 from napari_fcm.io.scan import Scan
@@ -156,31 +157,26 @@ class Filing:
         controller, project = self._controller, self._controller.project
         if self.saver.busy:
             raise InputError("The last save is still being written.")
-        document = project.document
-        large = project.large
-        marks = project.hand_made()
-        snapshot = None if large else project.snapshot()
-        name, own = document.source.layer.name, project.saved_as
+        marks, name, own = project.hand_made(), project.document.source.layer.name, project.saved_as
         mask = controller.sources.mask.layer
         users_own = mask is not None and not {ORIGIN, ROLE} & set(mask.metadata)
         drawn_mask = users_own or marks[0] is not None
+        store: Callable[..., Record]
+        if project.large:
+            work, store = project.large.work, project.large.save
+        else:
+            work, result = project.snapshot()
+            store = partial(save, work, result, dicom_seg=dicom_seg)
 
         def write() -> Destination:
-            work = large.work if large else snapshot[0]  # type: ignore[index]
             to = _free_destination(work, name, folder, own)
             earlier = to.record()
             to.accept_labels()
             about: dict[str, Any] = {"name": earlier.name} if earlier else {}
-            if drawn_mask or (
-                to is own and earlier and earlier.hand_made and work.mask is not None
-            ):
+            kept_mask = to is own and earlier and earlier.hand_made and work.mask is not None
+            if drawn_mask or kept_mask:
                 about["hand_made"] = True
-            if snapshot is None:
-                assert large is not None
-                finish(large.save(to))
-            else:
-                save(work, snapshot[1], to, dicom_seg=dicom_seg, **about)
-            write_summary(to.folder)
+            write_summary(to.folder, mended=store(to, **about).name)
             return to
 
         def done(to: Destination) -> None:
