@@ -1,20 +1,17 @@
-import hashlib
 import os
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-# Numba does not notice edits to helpers in another file, so their text names the cache.
-_kernels = b"".join(path.read_bytes() for path in sorted(ROOT.glob("src/*/core/kernels/*.py")))
-_key = hashlib.sha256(_kernels + os.environ.get("NUMBA_BOUNDSCHECK", "").encode()).hexdigest()[:12]
-os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache" / _key))
+# Numba would load kernels that were compiled without bounds checks.
+if os.environ.get("NUMBA_BOUNDSCHECK"):
+    os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".numba_cache")
 # The layer that Apple Silicon gets, and the only one that shows a clash with napari's kernels.
 os.environ["NUMBA_THREADING_LAYER"] = "workqueue"
 
-import npe2  # noqa: E402
-import pytest  # noqa: E402
-from hypothesis import Phase, settings  # noqa: E402
+import npe2
+import pytest
+from hypothesis import Phase, settings
 
-from napari_fcm.analysis import phantoms  # noqa: E402
+from napari_fcm.analysis import phantoms
 
 # Shrinking a failure takes minutes; the thorough profile does it.
 settings.register_profile(

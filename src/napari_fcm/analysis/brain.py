@@ -52,7 +52,7 @@ class _Coarse:
         millimetres = spacing * _HEAD_WIDTH / np.sort(extents * spacing)[-2]
         factors = np.clip(np.round(voxel / millimetres), 1, image.shape).astype(int)
         means = np.nan_to_num(image.astype(np.float32), copy=False, nan=floor, posinf=0, neginf=0)
-        for axis, factor in enumerate(factors):
+        for axis, factor in enumerate(factors):  # Axis by axis is faster than `block_reduce`.
             along = np.moveaxis(means, axis, 0)
             whole = len(along) // factor * factor
             total = sum(along[start:whole:factor] for start in range(factor))
@@ -137,6 +137,7 @@ def brain_mask(image: ArrayLike, spacing: float | Sequence[float] | None = None)
     # One closing bridges the sulci; stopping it short leaves a rim of CSF.
     inside = coarse.depth(ndimage.binary_fill_holes(coarse.depth(~padded) <= _SULCI))
     inside = ndimage.gaussian_filter(inside.astype(np.float32), 1.5 / coarse.spacing)
+    # Back onto the fine grid. Axis by axis is faster than `ndimage.zoom`.
     for axis, (part, factor) in enumerate(zip(box, coarse.factors, strict=True)):
         at = (np.arange(array.shape[axis]) + 0.5) / factor - 0.5 - part.start + coarse.margin[axis]
         at = np.clip(at, 0, inside.shape[axis] - 1.001)

@@ -50,6 +50,7 @@ class Scaling:
     highest: Array
 
     @classmethod
+    @np.errstate(over="ignore")  # Such values are refused below.
     def measure(cls, packed: Array) -> "Scaling":
         low, high, lowest, highest = np.array([_ranges(channel) for channel in packed]).T
         if not 1 / _EXTREME < ((high - low).max() or 1) < _EXTREME:

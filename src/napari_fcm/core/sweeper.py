@@ -54,7 +54,7 @@ class Sweeper:
             self._tiles = packed_tiles(values.shape[-1])
             inside = np.ones(values.shape[-1], bool)
         else:
-            self._lattice = Lattice(mask, np.abs(coupling.shifts).max(axis=0, initial=0))
+            self._lattice = Lattice(mask, np.abs(coupling.shifts).max(axis=0, initial=0).tolist())
             self._tiles, inside = self._lattice.tiles, self._lattice.inside
             values = self._lattice.spread(values[0])[None]
             self._neighbours = self._listen(self._lattice, coupling)

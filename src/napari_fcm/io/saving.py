@@ -19,7 +19,7 @@ from napari_fcm.io.atomic import remove, staged, write_text
 from napari_fcm.io.record import SETTINGS_SUFFIX, FileRef, Record, read_record, relative_path
 from napari_fcm.io.tables import itksnap_colours
 from napari_fcm.io.thumbnail import three_planes
-from napari_fcm.io.work import Work, save_marks
+from napari_fcm.io.work import Work
 from napari_fcm.pipeline.result import Result, fit_warnings
 from napari_fcm.pipeline.segmenter import Segmenter
 
@@ -143,7 +143,7 @@ def saving(
             segmenter: Segmenter, labels: Any, sums: Sequence[Array], **about: Any
         ) -> Record:
             if marks_path:
-                save_marks(marks_path, **work.marks)
+                np.savez_compressed(marks_path, **work.marks)
             about |= {
                 "marks": marks_path and marks_path.name,
                 "files": tuple(written),

@@ -50,7 +50,7 @@ class Work:
         return scan.with_channels(self.extra_channels)
 
     @property
-    def marks(self) -> dict[str, Array]:
+    def marks(self) -> dict[str, Any]:
         """The mask, examples and fixes that are in memory."""
         return {
             name: array for name in MARKS if isinstance(array := getattr(self, name), np.ndarray)
@@ -97,13 +97,6 @@ def same_marks(first: Any | None, second: Any | None) -> bool:
     # Dask names an array after how it was made.
     kinds = {(type(each), getattr(each, "name", None)) for each in (first, second)}
     return len(kinds) == 1
-
-
-def save_marks(path: Path, **marks: Array) -> None:
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, array in marks.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
 
 
 def load_marks(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from platformdirs import user_state_path
 
 from napari_fcm.core.errors import InputError
 from napari_fcm.io.atomic import staged
-from napari_fcm.io.work import MARKS, Work, load_marks, save_marks
+from napari_fcm.io.work import MARKS, Work, load_marks
 from napari_fcm.pipeline.passes import Pass
 
 _FINGERPRINT_VOXELS = 48  # per axis; reading all of a lazy image would take too long
@@ -71,7 +71,7 @@ class Recovery:
                     )
                     passes = json.dumps([step.model_dump(mode="json") for step in work.passes])
                     with staged(self.path.parent) as place:
-                        save_marks(place(self.path.name), passes=np.array(passes), **work.marks)
+                        np.savez_compressed(place(self.path.name), passes=passes, **work.marks)
                 elif self.path:
                     self.path.unlink(missing_ok=True)
                 while self._adopted:

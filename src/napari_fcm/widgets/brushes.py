@@ -104,7 +104,7 @@ class Brushes:
             self.radius.native.setSuffix(f" {unit_named(layers[0].units[-1]) or 'pixels'}")
 
     def _let_go(self) -> None:
-        self._watched.clear()
+        self._watched.close()
         for layer in self._bound:
             for key in self.keys:
                 layer.bind_key(key, None, overwrite=True)

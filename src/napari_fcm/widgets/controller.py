@@ -60,7 +60,7 @@ class Controller:
         self.status.cancel.native.clicked.connect(lambda: self.abandoned.emit())
         self.abandoned.connect(self.changed.emit)
         panel.connections.add(self.viewer.layers.events.removed, self._layer_removed)
-        panel.at_end(self._watched.clear)
+        panel.at_end(self._watched.close)
         panel.at_end(self._steps.clear)
 
     @property
@@ -102,7 +102,7 @@ class Controller:
 
     def choose(self) -> None:
         """Follow the image that is now chosen."""
-        self._watched.clear()
+        self._watched.close()
         self._followed = None
         if (layer := self.sources.image.layer) is not None:
             with suppress(InputError):  # Axes that make no sense are reported on Segment.

@@ -52,7 +52,7 @@ class Panel(Container[Any]):
         self.worker = Worker()
         self.connections = Connections()
         self.status = Status(self.worker)
-        self._endings: list[Callable[[], object]] = [self.connections.clear, self.worker.close_down]
+        self._endings: list[Callable[[], object]] = [self.connections.close, self.worker.close_down]
         self._members: list[Any] = []
         self.margins = (4, 4, 4, 0)
         self.native.layout().setSpacing(4)

@@ -107,7 +107,7 @@ class ThreePlanes(QWidget):
         self._draw()
 
     def let_go(self) -> None:
-        self._watched.clear()
+        self._watched.close()
 
     def _schedule(self, *_: Any) -> None:
         with suppress(RuntimeError):  # The dock's own close button has deleted this widget.

@@ -82,7 +82,7 @@ class Previewer:
     def stop(self) -> None:
         self._slicer.cancel()
         self._refitter.cancel()
-        self._watched.clear()
+        self._watched.close()
         document, self._document = self._document, None
         self._work = self._known = self._refitting = self._balance = None
         if self.checkbox.value:

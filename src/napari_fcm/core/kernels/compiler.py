@@ -1,5 +1,6 @@
 """The compile flags, and the few operations that are emitted as LLVM directly."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +14,14 @@ from numba.extending import intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+# Numba does not notice that a helper in another file has changed, so their text names the cache.
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_EDITION = f"_{zlib.crc32(b''.join(map(Path.read_bytes, _SOURCES))):08x}"
+
+
 def _compiler(*fastmath: str, **options: Any) -> Callable[[Function], Function]:
     def compile_lazily(function: Function) -> Function:
+        function.__qualname__ += _EDITION
         compiled = numba.njit(
             nogil=True,
             error_model="numpy",
@@ -35,7 +42,7 @@ def _compiler(*fastmath: str, **options: Any) -> Callable[[Function], Function]:
 def is_compiled(function: Any) -> bool:
     """Whether a kernel is in memory or in the cache."""
     folder = function.stats.cache_path
-    cached = folder and any(Path(folder).glob(f"*.{function.__name__}-*.nbi"))
+    cached = folder and any(Path(folder).glob(f"*.{function.__qualname__}-*.nbi"))
     return bool(function.signatures or cached)
 
 
