@@ -109,7 +109,7 @@ def test_scores_equal_scikit_learns_after_matching():
     assert [each.label for each in scores.classes] == [3, 1, 2]
     assert scores.accuracy == metrics.accuracy_score(truth, guess)
     assert scores.mean_iou == pytest.approx(metrics.jaccard_score(truth, guess, average="macro"))
-    expected = metrics.precision_recall_fscore_support(truth, guess)[:3]
+    expected = metrics.precision_recall_fscore_support(truth, guess, average=None)[:3]
     np.testing.assert_allclose(
         [(each.precision, each.recall, each.dice) for each in scores.classes],
         np.transpose(expected),
@@ -127,6 +127,15 @@ def test_compare_runs_each_method_with_its_own_defaults():
     plain, local = fcm.compare(phantom.image, ["fcm", "sfcm"], phantom.truth)
     assert np.array_equal(local.labels, fcm.segment(phantom.image, method="sfcm").labels)
     assert local.row()["accuracy"] > plain.row()["accuracy"]
+
+
+def test_compare_takes_the_class_count_from_the_reference_unless_told():
+    phantom = phantoms.patches((64, 72), 4, noise=0.02)
+    counts = [
+        fcm.compare(phantom.image, ["fcm"], phantom.truth, **given)[0].labels.max()
+        for given in ({}, {"n_classes": 3}, {"preset": "fluorescence"})
+    ]
+    assert counts == [4, 3, 2]
 
 
 @pytest.mark.parametrize("depth", [1, 9])

@@ -78,7 +78,9 @@ def test_a_nifti_too_large_for_memory_keeps_its_voxel_order(tmp_path, small_bloc
     values = block_values((30, 40, 55))
     scan = write_nifti(tmp_path / "a.nii", values, np.eye(4)[:, [1, 2, 0, 3]])
     assert run("segment", scan, "--out", tmp_path, "--method", "fcm").code == 0
-    assert np.array_equal(fcm.read(tmp_path / "a_labels.ome.zarr").channels[0], values.T // 100)
+    assert np.array_equal(
+        fcm.read(tmp_path / "a_labels.ome.zarr").channels[0].compute(), values.T // 100
+    )
 
 
 def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, small_blocks):
@@ -114,7 +116,7 @@ def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, small_blocks):
             cluster.scheduler_address,
         )
     assert (done.code, len(killed)) == (0, 1)
-    assert np.array_equal(fcm.read(out / "a_labels.ome.zarr").channels[0], values // 100)
+    assert np.array_equal(fcm.read(out / "a_labels.ome.zarr").channels[0].compute(), values // 100)
     assert sum(int(row["voxels"]) for row in table(out)) == values.size + 3 * block_values().size
 
 
@@ -125,4 +127,4 @@ def test_a_small_mask_in_a_large_volume_is_found(tmp_path, monkeypatch):
     fcm.segment_blocks(
         da.from_array(values), tmp_path / "l.zarr", mask=da.from_array(mask), method="fcm"
     )
-    assert np.array_equal(fcm.read(tmp_path / "l.zarr").channels[0], mask * values // 100)
+    assert np.array_equal(fcm.read(tmp_path / "l.zarr").channels[0].compute(), mask * values // 100)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import imageio.v3 as iio
 import nibabel as nib
 import numpy as np
 import pytest
@@ -214,19 +215,26 @@ def test_a_users_own_labels_layer_saves_on_the_images_grid(window, tmp_path):
     assert path.read_bytes() == before
 
 
-def test_comparing_methods(window):
-    phantom = phantoms.patches((64, 72), noise=0.25)
-    window.viewer.add_image(phantom.image)
+def test_comparing_methods_against_a_file_without_a_voxel_size(window, tmp_path):
+    phantom = phantoms.patches((64, 72), 4, noise=0.2)
+    calibration = {"resolution": (0.5, 0.5), "metadata": {"unit": "um"}}
+    tifffile.imwrite(tmp_path / "a.tif", phantom.image, imagej=True, **calibration)
+    tifffile.imwrite(tmp_path / "a_truth.tif", phantom.truth * 50)
+    window.open(tmp_path / "a_truth.tif")
+    window.open(tmp_path / "a.tif")
     panel = window.viewer.window.add_plugin_dock_widget("napari-fcm", "Compare")[1]
-    panel.reference.layer = window.viewer.add_labels(phantom.truth)
+    panel.reference.layer = window.viewer.layers[0]
     click(panel, "Compare")
     wait_until(lambda: panel.results)
     panel.table.sortByColumn(1, Qt.SortOrder.AscendingOrder)
     assert (panel.table.rowCount(), panel.table.item(0, 0).text()) == (4, "fcm")
     click(panel, "Add as layers")
     assert np.array_equal(
-        window.viewer.layers[-1].data, fcm.segment(phantom.image, method="flicm").labels
+        window.viewer.layers[-1].data, fcm.segment(phantom.image, 4, method="flicm").labels
     )
+    assert window.viewer.layers[0].scale.tolist() == [2, 2]
+    panel.gallery.save(tmp_path / "figure.png")
+    assert iio.imread(tmp_path / "figure.png").shape[:2] == (2 * (40 + 455), 3 * 512 + 16)
 
 
 def test_a_batch_with_review_and_correction(window, tmp_path):
@@ -238,13 +246,17 @@ def test_a_batch_with_review_and_correction(window, tmp_path):
     click(panel, "Run batch")
     wait_until(lambda: panel.results)
     assert "1 failed" in panel.status.text.text()
-    for expected in paths[:2]:
-        click(panel, "Next")
-        window.settle()
+    first = panel.table.visualItemRect(panel.table.item(0, 0)).center()
+    QTest.mouseClick(panel.table.viewport(), Qt.MouseButton.LeftButton, pos=first)
+    window.settle()
+    for expected in paths:
         assert (
             np.array_equal(window.labels.data, shown(expected) // 100)
             and len(window.viewer.layers) == 5
         )
         window.labels.paint((1, 2, 3), 4)
+        window.click("Next result")
+    assert window.panel.review_bar.text.text() == "s2 was saved. There is no further result."
+    assert [row["Corrected"] for row in panel.table.records] == ["yes"] * 3
     assert shown(tmp_path / "out" / "s0_labels.nii")[1, 2, 3] == 4
     assert [row["label"] for row in table(tmp_path / "out")][:5] == ["1", "2", "3", "4", "1"]

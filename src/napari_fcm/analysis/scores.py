@@ -1,6 +1,7 @@
 """Agreement between labels and a reference."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from napari_fcm.core.checks import as_marks, as_whole_numbers, check_shape
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import MAX_CLASSES
+from napari_fcm.core.types import Array
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,14 @@ class Scores:
     accuracy: float
     mean_dice: float
     mean_iou: float
+
+    def relabelled(self, reference: Any) -> Array:
+        """The reference with each class under the label that it was paired with."""
+        values = as_whole_numbers(reference, "reference")
+        labels = np.zeros(values.shape, np.uint8)
+        for each in self.classes:
+            labels[values == each.reference] = each.label or 0
+        return labels
 
     def summary(self) -> str:
         means = f"mean Dice {self.mean_dice:.4f}, mean IoU {self.mean_iou:.4f}"

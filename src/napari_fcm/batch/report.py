@@ -106,6 +106,16 @@ def entries(folder: Path) -> list[Entry]:
     return found
 
 
+def _state(folder: Path) -> dict[str, Any]:
+    path = folder / _STATE
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def last_failures(folder: Path) -> dict[str, str]:
+    """The cause for each input that failed in the folder's last batch."""
+    return dict(_state(folder).get("failures", {}))
+
+
 def _set_aside(path: Path) -> None:
     names = (path.with_stem(f"{path.stem}-yours-{n}") for n in itertools.count(1))
     path.rename(next(name for name in names if not name.exists()))
@@ -121,10 +131,9 @@ def write_summary(
     """
     from jinja2 import Environment
 
-    state_path, table, report = (folder / name for name in (_STATE, "volumes.csv", "report.html"))
-    state = json.loads(state_path.read_bytes()) if state_path.exists() else {}
+    table, report, state = folder / "volumes.csv", folder / "report.html", _state(folder)
     if failures is None:
-        failures = {name: why for name, why in state.get("failures", {}).items() if name != mended}
+        failures = {name: why for name, why in last_failures(folder).items() if name != mended}
     found = entries(folder)
     for path in (table, report):
         if path.exists() and files.digest(path) != state.get(path.name):
@@ -142,4 +151,4 @@ def write_summary(
         Environment(autoescape=True).from_string(page).render(entries=found, failures=failures),
     )
     hashes = {path.name: files.digest(path) for path in (table, report)}
-    write_text(state_path, json.dumps({"failures": failures, **hashes}))
+    write_text(folder / _STATE, json.dumps({"failures": failures, **hashes}))

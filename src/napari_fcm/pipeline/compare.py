@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_fcm.analysis.scores import Scores, score
-from napari_fcm.core.checks import check_shape
-from napari_fcm.core.settings import Settings
+from napari_fcm.core.checks import as_whole_numbers, check_shape
+from napari_fcm.core.settings import MAX_CLASSES, Settings
 from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.run import ready, segment_job, split_arguments, warm_up
@@ -38,12 +39,21 @@ class Comparison:
         }
 
 
+def class_count(reference: ArrayLike, mask: ArrayLike | None) -> int:
+    """The classes that a reference asks for. Without a mask, its background takes one too."""
+    values = np.unique(as_whole_numbers(reference, "reference"))
+    count = len(values) if mask is None else np.count_nonzero(values)
+    return int(np.clip(count, 2, MAX_CLASSES))
+
+
 def compare_job(
     inputs: Inputs, settings: Settings, methods: Sequence[str], reference: ArrayLike | None
 ) -> Job[list[Comparison]]:
-    each_settings = [settings.replace(method=method) for method in methods]
     if reference is not None:
         check_shape(reference, inputs.shape, "reference")
+        if "n_classes" not in settings.model_fields_set:  # neither by the user nor by a preset
+            settings = settings.replace(n_classes=class_count(reference, inputs.mask))
+    each_settings = [settings.replace(method=method) for method in methods]
     inputs = yield from ready(inputs, settings)
     found = []
     for done, own in enumerate(each_settings):
@@ -62,5 +72,8 @@ def compare_job(
 def compare(
     image: Any, methods: Sequence[str], reference: ArrayLike | None = None, **keywords: Any
 ) -> list[Comparison]:
-    """Run each method on one image. Takes the layout and settings of `segment`."""
+    """Run each method on one image. Takes the layout and settings of `segment`.
+
+    Unless it is given or preset, the class count is the reference's.
+    """
     return finish(compare_job(*split_arguments(image, keywords), methods, reference))

@@ -3,12 +3,21 @@
 from importlib.metadata import version
 
 from napari_fcm.core.methods import METHODS
-from napari_fcm.core.settings import Settings, group_of
+from napari_fcm.core.settings import Settings
 
 _ADAPTIVE = (
     "The method estimates the noise and removes it with a non-local mean (Buades et al. 2005) "
     "before fuzzy c-means (Bezdek 1981)."
 )
+_PREPARATION = {
+    "auto_mask": "a brain mask",
+    "color": "a conversion to the {color} colour space",
+    "filter": "a {filter} filter of size {filter_size:g}",
+    "equalize": "histogram equalisation",
+    "local_contrast": "background subtraction and local contrast normalisation",
+    "edges": "the gradient magnitude as a further channel",
+    "texture": "{texture} texture of size {texture_size} as further channels",
+}
 
 
 def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) -> str:
@@ -21,11 +30,9 @@ def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) 
         if (value := getattr(settings, name)) is not None and not isinstance(value, bool)
     )
     prepared = ", ".join(
-        f"{name} = {value}"
-        for name, value in settings
-        if group_of(name) == "prepare"
-        and value != getattr(plain, name)
-        and name != "scale_channels"
+        step.format_map(dict(settings))
+        for name, step in _PREPARATION.items()
+        if getattr(settings, name) != getattr(plain, name)
     )
     sentences = [
         (
@@ -33,7 +40,7 @@ def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) 
             f"{version('napari-fcm')}, using the {settings.method} method ({source}; {values})."
         ),
         method.self_tuning and _ADAPTIVE,
-        prepared and f"They were prepared with {prepared}.",
+        prepared and f"They were first prepared with {prepared}.",
         settings.bias and "A polynomial bias field of degree 4 was estimated and removed.",
         method.self_tuning and settings.mixed and "Class centres were taken from unmixed voxels.",
         settings.distance == "mahalanobis"

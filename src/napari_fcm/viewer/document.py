@@ -106,6 +106,10 @@ class Document:
             run.restyle(
                 class_names=left.settings.class_names, class_colors=left.settings.class_colors
             )
+        lesson, examples = step.runs[1].lesson, self.outputs.get(EXAMPLES)
+        if lesson and step.runs[0] is not step.runs[1] and examples is not None:
+            lesson.apply(examples.data.reshape(self.fixes.shape), forward=forward)
+            examples.refresh()
         self._recent = [*(each for each in self._recent if each is not run), run]
         for old in self._recent[:-_RUNS_IN_MEMORY]:
             old.release()

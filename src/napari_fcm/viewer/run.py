@@ -12,6 +12,7 @@ from napari_fcm.core.types import Array, finish
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.corrections import merged, with_room_for
 from napari_fcm.pipeline.result import Result
+from napari_fcm.viewer.lesson import Lesson
 
 _MATCHING_SAMPLE = 100_000
 
@@ -19,13 +20,14 @@ _MATCHING_SAMPLE = 100_000
 class Run:
     """Its labels never change. Its memberships are pinned in place, and can be unpinned again."""
 
-    def __init__(self, work: Work, result: Result) -> None:
+    def __init__(self, work: Work, result: Result, lesson: Lesson | None = None) -> None:
         if work.mask is None and work.settings.auto_mask != "none":
             work = replace(work, mask=result.mask)
         self.work = replace(work, fixes=None, draft_mask=None, draft_examples=None)
         self.labels = result.labels
         self.segmenter = result.segmenter
         self.warnings = result.warnings
+        self.lesson = lesson
         # Fixes made under other class counts: that run, where, and their labels then and now.
         self.inherited: list[tuple[Run, Array, Array, Array]] = []
         self._result: Result | None = result

@@ -177,8 +177,19 @@ class Source:
                     f"to {shift:.3g}. Give both layers the same scale and translation."
                 )
 
+    def lend_size(self, other: Any) -> None:
+        """Lay a file of the image's shape that has no voxel size onto the image."""
+        ours, theirs = origin_of(self.layer), origin_of(other)
+        if not (ours and theirs) or ours.grid.affine is not None or theirs.grid.unit:
+            return
+        unmoved = (other.scale == 1).all() and not other.translate.any()
+        if unmoved and ours.grid.shape == theirs.grid.shape:
+            for name in ("scale", "translate", "units"):
+                setattr(other, name, getattr(self.layer, name))
+
     def marks(self, other: Any, name: str) -> Any:
         """A copy of a mask, examples or a reference, in the grid's shape."""
+        self.lend_size(other)
         self.check_overlays(other, name)
         array = sliceable(
             other.data[min(self.level, len(other.data) - 1)] if other.multiscale else other.data

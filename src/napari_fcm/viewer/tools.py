@@ -11,9 +11,9 @@ from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import MAX_CLASSES
 from napari_fcm.core.types import Array
 from napari_fcm.io.work import Work
-from napari_fcm.pipeline.passes import key_of
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.history import under_brush
+from napari_fcm.viewer.lesson import Lesson
 from napari_fcm.viewer.outputs import EXAMPLES, FIXES, MASK
 
 _LEFT_BUTTON = 1
@@ -96,21 +96,12 @@ def examples_of(document: Document) -> Array | None:
     return np.array(layer.data, np.uint8).reshape(document.fixes.shape)
 
 
-def learn_from_slice(document: Document, only: tuple[int | None, ...]) -> None:
-    """Make a slice of the result, corrections included, an example."""
-    work, result = document.snapshot()
-    key = key_of(only)
-    fitted = (result.labels[key] > 0) & (result.labels[key] <= work.settings.n_classes)
-    if not fitted.any():
-        raise InputError("This slice has no labels to learn from. Move to one that has.")
-    # A merged class is two fitted ones, so its voxels are examples of neither.
-    fitted &= ~np.isin(result.labels[key], [target for _, target in work.settings.merges])
-    index = [axis + (part.start or 0) for axis, part in zip(np.nonzero(fitted), key, strict=True)]
-    layer = examples_layer(document)
-    where = np.unravel_index(np.ravel_multi_index(index, result.labels.shape), layer.data.shape)
-    was_visible, layer.visible = layer.visible, True  # napari cannot edit a layer never shown.
-    layer.data_setitem(where, result.labels[key][fitted])
-    layer.visible = was_visible
+def lesson_in_view(document: Document, dims: Any) -> Lesson:
+    """The slice in view, corrections included, as examples."""
+    document.sync()
+    settings, only = document.current.settings, document.source.slice_in_view(dims)
+    examples = examples_layer(document).data.reshape(document.fixes.shape)
+    return Lesson.of(document.labels, only, examples, settings)
 
 
 def show_fixes(document: Document, shown: bool) -> None:

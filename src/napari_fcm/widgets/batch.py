@@ -7,10 +7,9 @@ from magicgui.widgets import LineEdit
 from qtpy.QtWidgets import QFileDialog, QListWidget
 
 from napari_fcm.batch.cohort import cohort_job, subjects_of
-from napari_fcm.batch.report import Entry, entries
+from napari_fcm.batch.report import Entry, entries, last_failures
 from napari_fcm.batch.subject import Plan
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.types import Job
 from napari_fcm.io.record import Layout
 from napari_fcm.pipeline.passes import Pass
 from napari_fcm.pipeline.run import announced
@@ -18,7 +17,8 @@ from napari_fcm.viewer.workspace import Project
 from napari_fcm.widgets.jobs import as_job
 from napari_fcm.widgets.panel import Panel
 from napari_fcm.widgets.parts import FolderEdit, Text, form, items_of, row, scrolling
-from napari_fcm.widgets.segment import segment_panel
+from napari_fcm.widgets.review_bar import ReviewBar
+from napari_fcm.widgets.segment import SegmentPanel, segment_panel
 from napari_fcm.widgets.source_form import EVERY_SLICE
 from napari_fcm.widgets.table import Table
 
@@ -29,6 +29,9 @@ class BatchPanel(Panel):
         button = self.status.button
         self.results: list[Entry] = []
         self._place = -1
+        self._corrected: set[str] = set()
+        self._bar: ReviewBar | None = None
+        self.at_end(self._end_review)
         self._reviewed: Project | None = None
         self.inputs = QListWidget()
         self.inputs.setFixedHeight(80)
@@ -56,23 +59,13 @@ class BatchPanel(Panel):
                 row(
                     self.run_button,
                     button(
-                        "List results", "List what is in the results folder.", self._list_results
+                        "List results",
+                        "List what is in the results folder.",
+                        lambda: self._list_results(self.out.chosen()),
                     ),
                 ),
                 self.status,
                 self.table,
-                row(
-                    button(
-                        "Previous",
-                        "Save your corrections, and open the result before.",
-                        lambda: self.review(self._place - 1),
-                    ),
-                    button(
-                        "Next",
-                        "Save your corrections, and open the next result.",
-                        lambda: self.review(self._place + 1),
-                    ),
-                ),
             ),
             stretch=1,
         )
@@ -109,56 +102,75 @@ class BatchPanel(Panel):
         subjects = subjects_of(names, [self.mask.value.strip()] if self.mask.value.strip() else [])
         folder, plan = self.out.chosen(), self._plan()
 
-        def job() -> Job[tuple[list[Entry], list[str]]]:
-            outcomes = yield from announced(cohort_job(subjects, folder, plan))
-            return entries(folder), [each.notes[0] for each in outcomes if each.status == "failed"]
+        job = announced(cohort_job(subjects, folder, plan))
+        self.worker.start(job, lambda _: self._list_results(folder))
 
-        self.worker.start(job(), lambda found: self._show(*found))
-
-    def _list_results(self) -> None:
-        folder = self.out.chosen()
+    def _list_results(self, folder: Path) -> None:
         self.worker.start(
-            as_job(lambda: entries(folder), "Reading the results"),
-            lambda found: self._show(found, []),
+            as_job(lambda: (entries(folder), last_failures(folder)), "Reading the results"),
+            lambda found: self._show(*found),
         )
 
-    def _show(self, found: list[Entry], failures: list[str]) -> None:
+    def _show(self, found: list[Entry], failures: dict[str, str]) -> None:
         self.results, self._place = found, -1
-        self.table.fill(
-            [
-                {"Input": Path(each.record.name).name, "Look at": " ".join(each.flags)}
-                for each in found
+        self._corrected = {each.stem for each in found if each.record.hand_made}
+        self._fill_table()
+        sentences = [f"{len(found)} results. Click one to review it."]
+        if failures:
+            sentences += [
+                f"{len(failures)} failed; report.html lists them.",
+                min(failures.values()),
             ]
-        )
-        summary = f"{len(found)} results. Click one, or Next, to review it."
-        failed = (
-            f" {len(failures)} failed; report.html lists them. {failures[0]}" if failures else ""
-        )
-        self.status.text.say(summary + failed, warning=bool(failures))
+        self.status.text.say(" ".join(sentences), warning=bool(failures))
+
+    def _fill_table(self) -> None:
+        rows = [
+            {
+                "Result": each.stem,
+                "Corrected": "yes" if each.stem in self._corrected else "",
+                "Look at": " ".join(each.flags),
+            }
+            for each in self.results
+        ]
+        self.table.fill(rows)
+
+    def _end_review(self) -> None:
+        if self._bar is not None:
+            self._bar.native.hide()
+
+    def _step(self, by: int) -> None:
+        self.review(self._place + by)
 
     def review(self, place: int) -> None:
         """Open a result in the Segment panel, after saving any corrections to the one before."""
-        if not self.results:
-            raise InputError("There are no results yet. Run the batch, or list a folder's results.")
         panel, before = segment_panel(self.viewer), self._reviewed
         if panel.controller.busy or panel.filing.busy:
             raise InputError("The Segment panel is still working. Try again in a moment.")
+        to = before and before.saved_as
+        if not (before and to and before.document.layer is not None and before.unsaved):
+            self._open(panel, place)
+            return
 
-        def move_on() -> None:
-            if before is not None:
-                source = before.document.source
-                for layer in (*before.document.outputs.all(), *source.extras, source.layer):
-                    if layer in self.viewer.layers:
-                        self.viewer.layers.remove(layer)
-            self._place, self._reviewed = place % len(self.results), None
-            self.table.select(self._place)
-            self.status.say(f"Result {self._place + 1} of {len(self.results)}.")
-            panel.filing.open_work(
-                self.results[self._place].path, lambda project: setattr(self, "_reviewed", project)
-            )
+        def saved() -> None:
+            self._corrected.add(to.stem)
+            self._fill_table()
+            self._open(panel, place, f"{to.stem} was saved.")
 
-        if before and before.saved_as and before.document.layer is not None and before.unsaved:
-            panel.sources.image.layer = before.document.source.layer
-            panel.filing.save(before.saved_as.folder, then=move_on)
-        else:
-            move_on()
+        panel.sources.image.layer = before.document.source.layer
+        panel.filing.save(to.folder, then=saved)
+
+    def _open(self, panel: SegmentPanel, place: int, *notes: str) -> None:
+        count, self._bar = len(self.results), panel.review_bar
+        if not 0 <= place < count:
+            self._bar.show(self._step, *notes, "There is no further result.")
+            return
+        if self._reviewed is not None:
+            document = self._reviewed.document
+            for layer in (*document.outputs.all(), *document.source.extras, document.source.layer):
+                if layer in self.viewer.layers:
+                    self.viewer.layers.remove(layer)
+        self._place, self._reviewed, entry = place, None, self.results[place]
+        self.table.select(place)
+        self._bar.show(self._step, *notes, f"{place + 1} of {count}: {entry.stem}.", *entry.flags)
+        panel.native.parent().raise_()
+        panel.filing.open_work(entry.path, lambda project: setattr(self, "_reviewed", project))

@@ -16,7 +16,7 @@ _ID = Qt.ItemDataRole.UserRole
 class ChannelList:
     def __init__(self, layers: Any, changed: Callable[[], object]) -> None:
         self._layers, self.list = layers, QListWidget()
-        self.list.setMaximumHeight(64)
+        self.list.setFixedHeight(48)
         self.list.setToolTip(
             "Ticked layers are segmented together with the image, such as T2 with T1."
         )

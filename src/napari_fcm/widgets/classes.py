@@ -12,7 +12,7 @@ from superqt.utils import signals_blocked
 from napari_fcm.core.settings import Settings
 from napari_fcm.viewer import tools
 from napari_fcm.widgets.controller import Controller
-from napari_fcm.widgets.parts import check_state
+from napari_fcm.widgets.parts import INK, check_state
 from napari_fcm.widgets.table import ROW_HEIGHT, compact
 
 _SHOWN, _COLOUR, _NAME, _BALANCE = range(4)
@@ -108,6 +108,7 @@ class ClassList:
     def _slider(self, label: int) -> QSlider:
         slider = self.sliders[label] = _Slider(Qt.Orientation.Horizontal)
         slider.setRange(-_NOTCHES, _NOTCHES)
+        slider.setStyleSheet(f"QSlider::handle {{ background: {INK} }}")  # shows on a chosen row
         slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
 
         def slid(notch: int) -> None:

@@ -1,42 +1,35 @@
 """The Compare panel: several methods on one image, side by side."""
 
+from pathlib import Path
 from typing import Any
 
 import napari
 import numpy as np
 from magicgui.widgets import CheckBox
-from qtpy.QtWidgets import QGridLayout, QWidget
+from qtpy.QtWidgets import QFileDialog
 
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.methods import METHODS
+from napari_fcm.core.presets import PRESETS
 from napari_fcm.core.settings import Settings
+from napari_fcm.core.types import Array
 from napari_fcm.io.thumbnail import palette
 from napari_fcm.io.work import Work
-from napari_fcm.pipeline.compare import Comparison, compare_job
+from napari_fcm.pipeline.compare import Comparison, class_count, compare_job
 from napari_fcm.pipeline.run import announced
 from napari_fcm.viewer.outputs import Outputs
 from napari_fcm.viewer.workspace import Workspace
+from napari_fcm.widgets.gallery import Gallery
 from napari_fcm.widgets.layer_box import LayerBox, is_marks
 from napari_fcm.widgets.panel import Panel
-from napari_fcm.widgets.parts import Text, column, form, row, scrolling
-from napari_fcm.widgets.planes import PlaneView, show_plane
+from napari_fcm.widgets.parts import LAID_OUT_MS, Grid, form, one_shot, row, scrolling
+from napari_fcm.widgets.plane_view import show_plane
 from napari_fcm.widgets.settings_form import SettingsForm
 from napari_fcm.widgets.source_form import SourceForm
 from napari_fcm.widgets.table import Table
 
 _TICKED = ("adaptive", "fcm", "fcm_s1", "flicm")
-_PICTURES_PER_ROW = 3
-
-
-def _grid(widgets: list[Any], per_row: int, holder: QWidget) -> QWidget:
-    layout: Any = holder.layout() or QGridLayout(holder)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(2)
-    while layout.count():
-        layout.takeAt(0).widget().deleteLater()
-    for index, widget in enumerate(widgets):
-        layout.addWidget(widget, *divmod(index, per_row))
-    return holder
+_REFERENCE = "reference"
 
 
 class ComparePanel(Panel):
@@ -49,7 +42,13 @@ class ComparePanel(Panel):
             Settings.of(preset=workspace.settings.preset, n_classes=workspace.settings.n_classes)
         )
         self.form.refused.connect(self.status.warn)
-        self.reference = LayerBox(self, "Reference", "The true labels, to score against.", is_marks)
+        self.reference = LayerBox(
+            self,
+            "Reference",
+            "The true labels, to score against.",
+            is_marks,
+            self.status.guarded(self._follow_reference),
+        )
         self.methods = {
             name: CheckBox(text=name, value=name in _TICKED, tooltip=method.source)
             for name, method in METHODS.items()
@@ -57,39 +56,49 @@ class ComparePanel(Panel):
         for name, box in self.methods.items():
             box.text = name  # magicgui's constructor turns underscores into spaces
         self.results: list[Comparison] = []
-        self._views: list[PlaneView] = []
+        self._pictured: dict[str, Array] = {}
         self._shown: tuple[Outputs, Work] | None = None
-        self.table, self._pictures = Table(8), QWidget()
+        self.table, self.gallery = Table(8), Gallery()
         self.run_button = button("Compare", "Run every ticked method on the image.", self._compare)
         self._actions = row(
             button("Add as layers", "Add each method's labels to the viewer.", self.add_layers),
             button("Export CSV", "Save the table.", lambda: self.table.export("comparison.csv")),
+            button("Save figure", "Save the pictures as one PNG file.", self._save_figure),
         )
         self._actions.native.hide()
         controls = self.form.controls
-        self.place(
-            scrolling(
-                form(
-                    self.sources.image.box,
-                    controls["preset"],
-                    controls["n_classes"],
-                    self.sources.mask.box,
-                    self.reference.box,
-                ),
-                _grid([each.native for each in self.methods.values()], 4, QWidget()),
-                self.run_button,
-                self.status,
-                self.table,
-                self._actions,
-                self._pictures,
-                *self.form.folds,
-                self.sources.fold,
+        self._area = scrolling(
+            form(
+                self.sources.image.box,
+                controls["preset"],
+                controls["n_classes"],
+                self.sources.mask.box,
+                self.reference.box,
             ),
-            stretch=1,
+            Grid(4, [each.native for each in self.methods.values()]),
+            self.run_button,
+            self.status,
+            self.table,
+            self._actions,
+            self.gallery,
+            *self.form.folds,
+            self.sources.fold,
+            self.sources.extras,
+        )
+        self.place(self._area, stretch=1)
+        self._scroll = one_shot(
+            self._area, lambda: self._area.ensureWidgetVisible(self.gallery, 0, 0)
         )
         self.native.setMinimumWidth(380)
         for event in (self.viewer.dims.events.point, self.viewer.dims.events.order):
             self.connections.add(event, self._draw)
+
+    def _follow_reference(self) -> None:
+        if (layer := self.reference.layer) is not None and self.sources.image.layer is not None:
+            truth = self.sources.source.marks(layer, "reference")
+            work = self.sources.work(self.form.settings)
+            if "n_classes" not in PRESETS[work.settings.preset]:
+                self.form.controls["n_classes"].value = class_count(truth, work.mask)
 
     def _compare(self) -> None:
         names = [name for name, box in self.methods.items() if box.value]
@@ -103,12 +112,11 @@ class ComparePanel(Panel):
             self.results = results
             self._shown = (Outputs(self.viewer, source), work)
             self.table.fill([each.row() for each in results])
-            self._views = [PlaneView(smallest=100) for _ in results]
-            titled = [
-                column(Text(each.method), view)
-                for each, view in zip(results, self._views, strict=True)
-            ]
-            _grid(titled, _PICTURES_PER_ROW, self._pictures)
+            self._pictured = {each.method: each.labels for each in results}
+            if (scores := results[0].scores) is not None:
+                self._pictured = {_REFERENCE: scores.relabelled(truth), **self._pictured}
+            self.gallery.set_titles(list(self._pictured))
+            self._scroll.start(LAID_OUT_MS)
             self._actions.native.show()
             self.status.say("The pictures follow the slice in view.")
             self._draw()
@@ -126,16 +134,22 @@ class ComparePanel(Panel):
         steps = [step for step, at in zip(source.grid.spacing, only, strict=True) if at is None]
         image = np.asarray(work.scan.channels[0][key])
         colours = palette(work.settings)
-        for result, view in zip(self.results, self._views, strict=True):
-            show_plane(
-                view, image, result.labels[key], colours, source.layer.contrast_limits, steps
-            )
+        for title, view in self.gallery.views.items():
+            labels = self._pictured[title][key]
+            show_plane(view, image, labels, colours, source.layer.contrast_limits, steps)
+
+    def _save_figure(self) -> None:
+        path = QFileDialog.getSaveFileName(self.native, "Save", "comparison.png", "PNG (*.png)")[0]
+        if path:
+            self.gallery.save(Path(path))
 
     def add_layers(self) -> None:
         assert self._shown is not None
         outputs, settings = self._shown[0], self._shown[1].settings
         if outputs.source.layer not in self.viewer.layers:
             raise InputError("The image of this comparison has been closed.")
+        if (reference := self.reference.layer) is not None:
+            reference.visible = False  # Its colours would show through.
         for result in self.results:
             outputs.add_labels(
                 result.method, result.labels.copy(), visible=result is self.results[-1]

@@ -8,6 +8,6 @@ from typing import Any
 class Connections(ExitStack):
     """Connections to napari's events, which outlive a panel unless `close` undoes them."""
 
-    def add(self, signal: Any, callback: Callable[..., object]) -> None:
-        signal.connect(callback)
+    def add(self, signal: Any, callback: Callable[..., object], **options: Any) -> None:
+        signal.connect(callback, **options)
         self.callback(signal.disconnect, callback)

@@ -5,8 +5,9 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from psygnal import Signal
 
 from napari_fcm.batch.blocks import is_oversized
@@ -19,6 +20,7 @@ from napari_fcm.pipeline.run import announced
 from napari_fcm.viewer import tools
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.large import LargeRun
+from napari_fcm.viewer.lesson import Lesson
 from napari_fcm.viewer.origin import PRESET
 from napari_fcm.viewer.outputs import LABELS
 from napari_fcm.viewer.run import Run
@@ -32,10 +34,16 @@ from napari_fcm.widgets.source_form import SourceForm
 _STROKE_POLL_MS = 30
 
 
-def _run_job(work: Work, base: Result | None) -> Job[Run]:
+def _run_job(work: Work, base: Result | None, lesson: Lesson | None) -> Job[Run]:
     passes = work.passes if base is None else work.passes[-1:]
     result = yield from announced(run_passes(work.inputs(), passes, work.examples, base))
-    return Run(work, result)
+    return Run(work, result, lesson)
+
+
+class _Pending(NamedTuple):
+    document: Document
+    work: Work
+    lesson: Lesson | None
 
 
 class Controller:
@@ -48,7 +56,7 @@ class Controller:
         self.viewer, self.status, self.worker = panel.viewer, panel.status, panel.worker
         self.workspace = Workspace.of(self.viewer)
         self._watched = Connections()
-        self._pending: tuple[Document, Work] | None = None
+        self._pending: _Pending | None = None
         self._followed: weakref.ref[Run] | None = None
         self._steps: list[Iterator[None]] = []
         self._timer = one_shot(panel.native, self.status.guarded(self._next_step))
@@ -93,12 +101,14 @@ class Controller:
         return (project := self._with_result()) is not None and project.large is not None
 
     @property
+    def _under_way(self) -> _Pending | None:
+        pending = self._pending
+        return pending if pending and pending.document is self.document and self.busy else None
+
+    @property
     def latest(self) -> Work:
         """The work of the run under way, or else of the result. Corrections build on this."""
-        document = self.document
-        if self._pending is not None and self._pending[0] is document and self.busy:
-            return self._pending[1]
-        return document.current.work
+        return self._under_way.work if self._under_way else self.document.current.work
 
     def choose(self) -> None:
         """Follow the image that is now chosen."""
@@ -146,8 +156,12 @@ class Controller:
             )
         return self.sources.work(settings, examples=examples)
 
-    def segment(self, **changes: Any) -> None:
+    def segment(self, lesson: Lesson | None = None, **changes: Any) -> None:
         project, work = self.project, self.asked()
+        if lesson:
+            blank = np.zeros(project.document.fixes.shape, np.uint8)
+            lesson.apply(examples := blank if work.examples is None else work.examples)
+            work = replace(work, examples=examples)
         step = work.passes[-1].model_copy(update={"settings": work.settings.replace(**changes)})
         if is_oversized(step.framed(work.inputs()), step.settings):
             return self.run_large(project, work)
@@ -155,18 +169,20 @@ class Controller:
         earlier = document.run.work.passes if document.run and document.layer is not None else ()
         passes = followed_by(earlier, step)
         base = document.current.unpinned() if len(passes) > 1 else None
-        return self.run(replace(work, passes=passes), base=base)
+        return self.run(replace(work, passes=passes), base, lesson)
 
-    def run(self, work: Work, *, base: Result | None = None) -> None:
+    def run(self, work: Work, base: Result | None, lesson: Lesson | None) -> None:
         project, start = self.project, time.perf_counter()
-        self._pending = project.document, work
+        self._pending = _Pending(project.document, work, lesson)
         self.worker.start(
-            _run_job(work, base), lambda run: self.commit(project, run, time.perf_counter() - start)
+            _run_job(work, base, lesson),
+            lambda run: self.commit(project, run, time.perf_counter() - start),
         )
 
     def revise(self, **changes: Any) -> None:
         """Run the same fit again, with a change to what acts after it."""
-        self.run(tools.revised(self.latest, **changes))
+        lesson = self._under_way.lesson if self._under_way else None
+        self.run(tools.revised(self.latest, **changes), None, lesson)
 
     def _is_open(self, project: Project) -> bool:
         if project.document.source.layer in self.viewer.layers:
@@ -202,7 +218,9 @@ class Controller:
                 self._pending = None
             self.workspace.settings = run.settings
             self.committed.emit()
-            summary = f"{run.settings.n_classes} classes in {seconds:.2f} s."
+            channels = len(run.result.inputs.channels)
+            origin = f" from {channels} channels" if channels > 1 else ""
+            summary = f"{run.settings.n_classes} classes{origin} in {seconds:.2f} s."
             self.status.text.say(" ".join([summary, *run.warnings]), warning=bool(run.warnings))
 
         self._steps.append(steps())

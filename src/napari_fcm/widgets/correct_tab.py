@@ -155,12 +155,10 @@ class CorrectTab:
         self._controller.segment(balance=())
 
     def learn_slice(self) -> None:
-        document = self._controller.document
-        tools.learn_from_slice(
-            document, document.source.slice_in_view(self._controller.viewer.dims)
-        )
-        self._controller.sources.scope.value = VOLUME
-        self.learn()
+        controller = self._controller
+        lesson = tools.lesson_in_view(controller.document, controller.viewer.dims)
+        controller.sources.scope.value = VOLUME
+        controller.segment(lesson, balance=())
 
     def add_class(self) -> None:
         self.brushes.pick(tools.add_class(self._controller.document))

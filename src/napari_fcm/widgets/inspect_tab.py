@@ -1,5 +1,6 @@
 """The Inspect tab: views, volumes, doubt, regions and scores."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -57,7 +58,7 @@ class InspectTab:
         self.volumes = Table()
         self.volumes.setToolTip("Weighted mL is the sum of the class's memberships.")
         self.doubts, self.regions, self.scores = Table(4, guarded(self._visit)), Table(), Table()
-        self.summary = Text()
+        self.summary, self.region_counts = Text(), Text()
         self.reference = LayerBox(panel, "Reference", "A layer with the true labels.", is_marks)
         self.uncertainty = checkbox(
             "Uncertainty layer", "Bright where two classes nearly tie.", lambda _: self._recount()
@@ -92,6 +93,7 @@ class InspectTab:
                     ),
                     export(self.regions, "regions.csv"),
                 ),
+                self.region_counts,
                 self.regions,
             ),
             fold(
@@ -117,6 +119,7 @@ class InspectTab:
             for table in (self.doubts, self.regions, self.scores):
                 table.fill([])
             self.summary.say("")
+            self.region_counts.say("")
         self._timer.start(_SETTLE_MS)
 
     def _recount(self) -> None:
@@ -198,32 +201,35 @@ class InspectTab:
         )
 
     def measure(self) -> None:
-        only = self._controller.document.source.slice_in_view(self._controller.viewer.dims)
+        document = self._controller.document
+        only = document.source.slice_in_view(self._controller.viewer.dims)
 
         def table(work: Work, result: Result) -> list[Row]:
             grid = work.source.grid
-            frame = tuple(
-                only[axis] or 0 if axis in grid.time_axes else slice(None)
-                for axis in range(len(only))
-            )
-            labels, unit = result.labels[frame], grid.unit or "pixel"
-            solid = labels.squeeze().ndim == 3
-            size, boundary = (
-                (f"volume ({unit}³)", f"surface ({unit}²)")
-                if solid
-                else (f"area ({unit}²)", f"perimeter ({unit})")
-            )
+            frame = [at or 0 if a in grid.time_axes else slice(None) for a, at in enumerate(only)]
+            labels, unit = result.labels[*frame], grid.unit or "px"
+            size, boundary = f"area ({unit}²)", f"perimeter ({unit})"
+            if labels.squeeze().ndim == 3:
+                size, boundary = f"volume ({unit}³)", f"surface ({unit}²)"
             return [
                 {
                     "class": work.settings.name(each.label),
-                    "voxels": each.voxels,
                     size: each.size,
                     boundary: each.boundary,
+                    "voxels": each.voxels,
                 }
                 for each in regions(labels, grid.voxel_size)
             ]
 
-        self._compute("Measuring regions", table, self.regions.fill)
+        def show(rows: list[Row]) -> None:
+            self.regions.fill(rows)
+            counts = Counter(row["class"] for row in rows).items()
+            text = "Regions: " + ", ".join(f"{count:,} of {name}" for name, count in counts) + "."
+            if len(rows) > self.regions.rowCount():
+                text += f" The largest {self.regions.rowCount()} show here; the export has all."
+            self.region_counts.say(text)
+
+        self._compute("Measuring regions", table, show)
 
     def score(self) -> None:
         if (layer := self.reference.layer) is None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from magicgui.widgets import Container
+from psygnal import EmitLoopError
 from qtpy.QtCore import QEvent, QObject
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow
 
@@ -79,5 +80,5 @@ class Panel(Container[Any]):
 
     def shut_down(self, *_: Any) -> None:
         while self._endings:
-            with suppress(RuntimeError):  # Qt may have deleted the widgets already.
+            with suppress(RuntimeError, EmitLoopError):  # Qt may have deleted the widgets.
                 self._endings.pop()()

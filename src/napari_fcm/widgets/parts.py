@@ -12,6 +12,7 @@ from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QComboBox,
     QFrame,
+    QGridLayout,
     QLabel,
     QListWidget,
     QListWidgetItem,
@@ -27,6 +28,8 @@ from napari_fcm.core.errors import InputError
 
 # Both read well in the dark and in the light theme.
 INK = "#8a8f98"
+LAID_OUT_MS = 100  # Qt lays out new widgets over several turns of its loop.
+_UNLIMITED = (1 << 24) - 1
 _WARNING_STYLE = "color: #e0662a"
 
 
@@ -146,22 +149,41 @@ def _arrow(symbol: str) -> QIcon:
 def fold(title: str, *widgets: Any) -> QCollapsible:
     made = QCollapsible(title, expandedIcon=_arrow("▼"), collapsedIcon=_arrow("▶"))
     made.setDuration(0)
-    made.setContent(column(*widgets))
+    made.setContent(content := column(*widgets))
     made.layout().setContentsMargins(0, 0, 0, 0)  # type: ignore[union-attr]
     made.layout().setSpacing(0)  # type: ignore[union-attr]
     made.collapse(animate=False)
+    # superqt keeps the height that the content had on opening, though a table may fill later.
+    made.toggled.connect(lambda opened: content.setMaximumHeight(_UNLIMITED if opened else 0))
     return made
 
 
 def scrolling(*widgets: Any) -> QScrollArea:
     area, content = QScrollArea(), column(*widgets)
-    content.layout().addStretch()  # type: ignore[union-attr]
+    content.layout().addStretch(1)  # type: ignore[union-attr]
     content.layout().setContentsMargins(2, 4, 2, 2)  # type: ignore[union-attr]
     area.setWidget(content)
     area.setWidgetResizable(True)
     area.setFrameShape(QFrame.Shape.NoFrame)
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     return area
+
+
+class Grid(QWidget):
+    def __init__(self, per_row: int, widgets: Sequence[QWidget] = ()) -> None:
+        super().__init__()
+        self._per_row, self._layout = per_row, QGridLayout(self)
+        self._layout.setContentsMargins(0, 0, 0, 0)
+        self._layout.setSpacing(2)
+        self._cells: Sequence[QWidget] = ()
+        self.fill(widgets)
+
+    def fill(self, widgets: Sequence[QWidget]) -> None:
+        for cell in self._cells:
+            cell.deleteLater()
+        self._cells = widgets
+        for index, widget in enumerate(widgets):
+            self._layout.addWidget(widget, *divmod(index, self._per_row))
 
 
 class Text(QLabel):

@@ -88,7 +88,7 @@ class Histogram:
             self.native.plot(values, curve, pen=pg.mkPen(settings.color_of(label), width=2))
         self.lines = []
         for index, position in enumerate(borders.positions(model)[: _MOST_CURVES - 1]):
-            pen = pg.mkPen(INK, width=3, dash=[2, 1])
+            pen = pg.mkPen(INK, width=3, dash=[2, 2.5])
             line = pg.InfiniteLine(position, movable=True, pen=pen, bounds=(values[0], values[-1]))
             line.sigPositionChanged.connect(
                 lambda line, index=index: self._moved(index, line.value())

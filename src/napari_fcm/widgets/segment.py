@@ -20,6 +20,7 @@ from napari_fcm.widgets.parts import form, row, scrolling
 from napari_fcm.widgets.plots import Convergence, Sweep
 from napari_fcm.widgets.previewing import Previewer
 from napari_fcm.widgets.recovery_offer import RecoveryOffer
+from napari_fcm.widgets.review_bar import ReviewBar
 from napari_fcm.widgets.save_tab import SaveTab
 from napari_fcm.widgets.settings_form import SettingsForm
 from napari_fcm.widgets.source_form import SourceForm
@@ -41,6 +42,7 @@ class SegmentPanel(Panel):
         self.saving = SaveTab(controller, self.filing)
         self.offer = RecoveryOffer(controller, self.filing)
         self.convergence, self.sweep = Convergence(), Sweep()
+        self.sources.image_changed.connect(self._hide_plots)
         self.worker.progressed.connect(self.convergence.extend)
         self.worker.busy_changed.connect(self.convergence.restart)
 
@@ -59,11 +61,25 @@ class SegmentPanel(Panel):
             self.sources.mask.box,
             self.sources.scope,
         )
-        self.place(top, self.offer, row(self.run_button, self.previewer.checkbox), self.status)
+        self.review_bar = ReviewBar(self.status)
+        self.place(
+            self.review_bar,
+            top,
+            self.offer,
+            row(self.run_button, self.previewer.checkbox),
+            self.status,
+        )
         self.run_button.native.parent().layout().setStretch(0, 1)
         self.tabs = QTabWidget()
         self.tabs.addTab(
-            scrolling(self.sweep, *self.form.folds, self.sources.fold, self.convergence), "Options"
+            scrolling(
+                self.sources.extras,
+                self.sweep,
+                *self.form.folds,
+                self.sources.fold,
+                self.convergence,
+            ),
+            "Options",
         )
         for tab, title in (
             (self.correct, "Correct"),
@@ -98,6 +114,10 @@ class SegmentPanel(Panel):
     def _open(self, path: str) -> None:
         if path:
             self.filing.open(Path(path))
+
+    def _hide_plots(self) -> None:
+        for plot in (self.convergence, self.sweep):
+            plot.native.hide()
 
     def _enable_tabs(self) -> None:
         shown = self.controller.shown is not None

@@ -57,13 +57,15 @@ class SourceForm:
         details = form(
             self.time, self.channel, self.level, row(self.size, self.unit, label="Voxel size")
         )
-        self.fold = fold("Axes, channels and voxel size", details, self.extras)
+        self.fold = fold("Axes and voxel size", details)
         for control in (self.scope, self.time, self.channel, self.level):
             control.native.currentIndexChanged.connect(lambda _: self._edited())
         set_size = panel.status.guarded(self._set_size)
         self.size.native.editingFinished.connect(set_size)
         self.unit.native.activated.connect(lambda _: set_size())
         events = self._viewer.layers.events
+        # First, or napari would warn that the units differ.
+        panel.connections.add(events.inserted, self._lend_size, position="first")
         panel.connections.add(events.inserted, self._inserted)
         for event in (events.removed, events.renamed):
             panel.connections.add(event, self._list_extras)
@@ -80,22 +82,17 @@ class SourceForm:
             chosen = [box.currentData() for box in self._boxes()]
             self._remembered[str(layer.unique_id)] = chosen, self.extras.ticked_ids
 
+    def _lend_size(self, event: Any) -> None:
+        if self.image.layer is not None and not is_image(event.value):
+            self.source.lend_size(event.value)
+
     def _inserted(self, event: Any) -> None:
         """A new image is what the user means to segment, unless it joins the chosen one."""
         layer, chosen = event.value, self.image.layer
-        if (
-            is_image(layer)
-            and chosen is not None
-            and layer is not chosen
-            and not same_file(chosen, layer)
-        ):
+        joins = chosen is not None and layer is not chosen and ROLE not in layer.metadata
+        if joins and is_image(layer) and not same_file(chosen, layer):
             self.image.layer = layer
-        elif (
-            chosen is not None
-            and origin_of(layer)
-            and ROLE not in layer.metadata
-            and "mask" in layer.name.lower()
-        ):
+        elif joins and origin_of(layer) and "mask" in layer.name.lower():
             with suppress(InputError):  # It may be another image's.
                 self.source.check_overlays(layer, "mask")
                 self.mask.layer = layer

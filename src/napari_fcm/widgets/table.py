@@ -16,7 +16,7 @@ from qtpy.QtWidgets import (
 from napari_fcm.io.tables import Row, write_csv
 
 ROW_HEIGHT = 22
-_MOST_SHOWN = 300
+_MOST_SHOWN = 1000
 _VALUE, _INDEX = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.UserRole + 1
 
 
@@ -66,7 +66,10 @@ class Table(QTableWidget):
     def fill(self, records: Sequence[Row], columns: Mapping[str, str] | None = None) -> None:
         """Show the first rows; an export has them all. `columns` maps keys to headings."""
         self.records, shown = list(records), records[:_MOST_SHOWN]
-        columns = columns or {key: key.replace("_", " ") for key in (records[0] if records else ())}
+        columns = columns or {
+            key: key.replace("_", " ").replace(" (", "\n(")
+            for key in (records[0] if records else ())
+        }
         self.setSortingEnabled(False)
         self.setRowCount(0)
         self.setColumnCount(len(columns))
@@ -76,7 +79,8 @@ class Table(QTableWidget):
             for place, key in enumerate(columns):
                 self.setItem(index, place, _Cell(key, record.get(key), index))
         self.setSortingEnabled(True)
-        self.setFixedHeight(ROW_HEIGHT * min(len(shown), self._visible_rows) + 46)
+        lines = max((heading.count("\n") for heading in columns.values()), default=0)
+        self.setFixedHeight(ROW_HEIGHT * (min(len(shown), self._visible_rows) + lines) + 46)
         self.setVisible(bool(records))
 
     def fill_across(self, records: Sequence[Row], columns: Mapping[str, str]) -> None:

@@ -3,13 +3,16 @@
 from functools import partial
 from typing import Any
 
+from qtpy.QtCore import Qt
+
 from napari_fcm.viewer import navigation
 from napari_fcm.widgets.brushes import Brushes
 from napari_fcm.widgets.controller import Controller
-from napari_fcm.widgets.parts import Text, row
+from napari_fcm.widgets.parts import LAID_OUT_MS, Text, one_shot, row
 from napari_fcm.widgets.planes import ThreePlanes
 
 _POINT_HINT = "Point at the image to see a voxel's memberships."
+_PLANES_HEIGHT = 190
 _LISTED = 4
 
 
@@ -114,9 +117,15 @@ class ViewControls:
     def _toggle_planes(self) -> None:
         if not self._close_planes():
             self.planes = ThreePlanes(self._controller)
-            self._viewer.window.add_dock_widget(
+            dock = self._viewer.window.add_dock_widget(
                 self.planes, name="Three planes", area="bottom", add_vertical_stretch=False
             )
+            # Under the canvas only: on a laptop, the side docks have no height to spare.
+            window, corners, areas = dock.parent(), Qt.Corner, Qt.DockWidgetArea
+            window.setCorner(corners.BottomLeftCorner, areas.LeftDockWidgetArea)
+            window.setCorner(corners.BottomRightCorner, areas.RightDockWidgetArea)
+            window.resizeDocks([dock], [_PLANES_HEIGHT], Qt.Orientation.Vertical)
+            one_shot(self.planes, self._viewer.reset_view).start(LAID_OUT_MS)
 
     def _let_go(self) -> None:
         self._write_letters("")
