@@ -117,6 +117,14 @@ def test_type_order_and_scale_do_not_change_the_labels(convert, options):
     assert np.array_equal(converted, before)
 
 
+def test_a_few_values_that_stand_for_no_data_do_not_overflow(flat):
+    image = np.tile(flat.image, (4, 4))
+    image[0, :3] = np.finfo(np.float32).max
+    result = fcm.segment(image, 4, method="fcm")
+    assert np.isfinite(result.memberships).all() and np.isfinite(result.objective)
+    assert (result.labels[1:] == np.tile(flat.truth, (4, 4))[1:]).mean() > 0.99
+
+
 @pytest.mark.parametrize("method", ["adaptive", "fcm"])
 def test_a_bool_image(flat, method):
     assert np.array_equal(

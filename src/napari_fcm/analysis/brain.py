@@ -42,9 +42,12 @@ class _Coarse:
     margin: Array
 
     @classmethod
+    @np.errstate(over="ignore")  # What float32 cannot hold counts as no value.
     def of(cls, image: Array, spacing: Array, voxel: float) -> "_Coarse":
-        sparse = np.nan_to_num(image[(slice(None, None, 2),) * image.ndim], posinf=0, neginf=0)
-        floor, top = np.quantile(sparse.astype(np.float32), [0.02, 0.99])
+        sparse = image[(slice(None, None, 2),) * image.ndim].astype(np.float32)
+        floor, top = np.quantile(
+            np.nan_to_num(sparse, copy=False, posinf=0, neginf=0), [0.02, 0.99]
+        )
         if top <= floor:
             raise InputError("No head was found: the image is almost blank. Give a mask.")
         occupied = np.nonzero(sparse > floor + 0.25 * (top - floor))
@@ -91,14 +94,14 @@ class _Coarse:
     def brain(self) -> Array | None:
         """The tissue that stays in one piece with the head's core when thin bridges are cut."""
         scalp = (self.head_depth < _SCALP) & (self.skull(self.head_depth) > _FAINT_SKULL)
+        image, brightness = self.image, self.brightness
         for threshold, erosion in _ATTEMPTS:
-            share = self.image / max(self.brightness, 1e-30)
-            tissue = (share > threshold) & (share < _FAT)
+            tissue = (image > threshold * brightness) & (image < _FAT * brightness)
             # Thick slices count as thin ones here, or no erosion would cut across them.
             steps = np.minimum(self.spacing, 0.99 * erosion)
             core = _largest(ndimage.distance_transform_edt(tissue, steps) > erosion)
             if np.count_nonzero(core & scalp) < 0.005 * np.count_nonzero(core):
-                near = (share > _TISSUE) & (self.depth(~core) <= erosion + 3)
+                near = (image > _TISSUE * brightness) & (self.depth(~core) <= erosion + 3)
                 growth = max(1, round((erosion + 5) / self.spacing.min()))
                 return np.asarray(ndimage.binary_dilation(core, iterations=growth, mask=near))
         return None

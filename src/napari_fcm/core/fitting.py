@@ -13,7 +13,7 @@ from napari_fcm.core.model import Conditioning, Model
 from napari_fcm.core.polynomial import Positions
 from napari_fcm.core.probes import Probes
 from napari_fcm.core.purity import PureSample
-from napari_fcm.core.scaling import Scaling
+from napari_fcm.core.scaling import FARTHEST, Scaling
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.solver import Outcome, Update, iterate, weighted_means
 from napari_fcm.core.sweeper import Classes, Sweeper
@@ -100,7 +100,9 @@ def _starts(sample: Array, conditioning: Conditioning) -> list[Classes]:
     elif any(len(centre) != channels for centre in settings.init):
         raise InputError(f"Each centre in init needs {channels} values, one per channel.")
     else:
-        centres = [conditioning.scaling.to_scaled(np.array(settings.init)).clip(-1e6, 1e6)]
+        centres = [
+            conditioning.scaling.to_scaled(np.array(settings.init)).clip(-FARTHEST, FARTHEST)
+        ]
     metric = None
     if settings.distance == "mahalanobis" and channels > 1:
         metric = np.tile(np.eye(channels), (settings.n_classes, 1, 1))

@@ -11,6 +11,7 @@ from napari_fcm.core.types import Array
 
 _SAMPLE = 16384
 _EXTREME = 1e140  # the square of a range must be a float
+FARTHEST = 1e6  # in ranges; squares and their sums must stay within float32
 _FENCE = 10  # in ranges; an isolated voxel beyond it is a detector fault
 
 
@@ -62,7 +63,7 @@ class Scaling:
     def equalised(self, noise: Array) -> "Scaling":
         """Give the channels equal noise. Without noise, give them equal ranges."""
         ranges = self.high - self.low
-        unit = np.where(ranges > 0, np.hypot(noise * self.scale, 0.02 * ranges), 1)
+        unit = np.where(ranges > 1 / _EXTREME, np.hypot(noise * self.scale, 0.02 * ranges), 1)
         return replace(self, scale=unit * (ranges / unit).max())
 
     def scaled(self, packed: Array) -> Array:
@@ -70,6 +71,7 @@ class Scaling:
         lowest, highest = self.to_scaled(np.array([self.lowest, self.highest]))
         fence = _FENCE * np.maximum(highest - lowest, 1)
 
+        @np.errstate(over="ignore")  # What overflows lies beyond the fence.
         def scale(piece: Array) -> Array:
             rows = np.subtract(piece, self.low[:, None], dtype=np.float64)
             rows *= 1 / self.scale[:, None]
@@ -77,13 +79,14 @@ class Scaling:
                 if row.max() > most + beyond or row.min() < least - beyond:
                     row[row > most + beyond] = most
                     row[row < least - beyond] = least
-            return np.asarray(rows, np.float32)
+            return np.asarray(rows.clip(-FARTHEST, FARTHEST, out=rows), np.float32)
 
         return voxel_by_voxel(scale, packed)
 
     def unscaled(self, packed: Array) -> Array:
         return voxel_by_voxel(lambda rows: rows * self.scale[:, None] + self.low[:, None], packed)
 
+    @np.errstate(over="ignore")  # Callers bound what they use.
     def to_scaled(self, centres: Array) -> Array:
         scaled: Array = (centres - self.low) / self.scale
         return scaled

@@ -61,7 +61,7 @@ class Sweeper:
         self._u = np.zeros((settings.n_classes, len(inside)), np.float32)
         self._swept = False
         weights = np.array([weight for weight, _ in terms], np.float32)
-        sharpness = 0 if sigma is None else np.clip(LOG2_E / max(sigma, 1e-9) ** 2, 1e-15, None)
+        sharpness = 0 if sigma is None else LOG2_E / np.clip(sigma, 1e-9, 3e7) ** 2
         scalars = np.array([sharpness, floor, settings.m, 1 / (settings.m - 1)], np.float32)
         self._costs = sweep.Costs(
             np.ascontiguousarray(values), weights, inside, _NOTHING, _NOTHING, _NOTHING, *scalars

@@ -54,9 +54,8 @@ class Segmenter:
         if keeps_units(self.settings):
             return self.prepared_centres
         weights = self.model.pointwise(self.model.sample).astype(float) ** 2 + 1e-30
-        return np.asarray(
-            np.einsum("kn,cn->kc", weights, self.source_sample) / weights.sum(1)[:, None]
-        )
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        return np.asarray(np.einsum("kn,cn->kc", shares, self.source_sample))
 
     def with_halo(
         self, volume: Volume, box: Sequence[slice], most: int = 1000
