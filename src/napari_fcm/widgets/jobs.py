@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from qtpy.QtCore import QObject, Qt, Signal  # type: ignore[attr-defined]
@@ -48,14 +48,21 @@ class Worker(QObject):
         return self._cancelled is not None
 
     def start(
-        self, job: Job[Out], done: Callable[[Out], object], *, cancellable: bool = True
+        self,
+        job: Job[Out],
+        done: Callable[[Out], object],
+        *,
+        cancellable: bool = True,
+        patience: float = 0,
     ) -> None:
+        """`patience` is how many seconds to wait, so that a quick job ends before any repaint."""
         if self._closed:
             return
         self.cancel()
         self._cancelled = cancelled = threading.Event()
-        self._pool.submit(self._run, job, done, cancelled, cancellable)
+        running = self._pool.submit(self._run, job, done, cancelled, cancellable)
         self.busy_changed.emit(True)
+        wait([running], patience)
 
     def cancel(self) -> None:
         if self._cancelled is not None:

@@ -19,6 +19,8 @@ from napari_fcm.widgets.connections import Connections
 from napari_fcm.widgets.controller import Controller
 from napari_fcm.widgets.parts import checkbox
 
+# A repaint holds the interpreter's lock, and would keep the slice's job waiting.
+_PATIENCE = 0.03
 _SHOWN_SLICE = "napari-fcm slice"
 Only = tuple[int | None, ...]
 
@@ -131,6 +133,7 @@ class Previewer:
         self._slicer.start(
             _slice_job(work, self._fits(document), only),
             lambda found: self._show(work, only, *found),
+            patience=_PATIENCE,
         )
 
     def _show(self, work: Work, only: Only, known: Known, labels: Array) -> None:
