@@ -47,15 +47,14 @@ def cases(folder: Path, preset: str = "brain-t1"):
     for path in sorted(folder.glob("*_image.nii*")):
         image, mask, truth, spacing = case(folder, name := path.name.rsplit("_image", 1)[0])
         layout = {"mask": mask, "spacing": spacing}
-        examples, middle = np.zeros_like(truth), int(np.median(np.nonzero(mask)[2]))
+        examples = np.zeros_like(truth)
+        middle = int(np.median(np.nonzero(mask)[2]))
         examples[..., middle] = truth[..., middle]
         ours, taught = (
             fcm.segment(image, preset=preset, examples=e, **layout) for e in (None, examples)
         )
-        plain, rest = (
-            fcm.segment(image, ours.settings.n_classes, method="fcm", **layout),
-            truth - examples,
-        )
+        plain = fcm.segment(image, ours.settings.n_classes, method="fcm", **layout)
+        rest = truth - examples
         line(
             name,
             error(plain.labels, truth),
@@ -170,7 +169,8 @@ def nuclei(folders: list[Path], stained: str = "00ae65c1", depth_step: float = 2
         truth = iio.imread(next(path.parent.glob(f"{name}_[lm]*"))) > 0
         image = iio.imread(path)
         image = color.rgb2gray(image[..., :3]) if image.ndim > truth.ndim else image.astype(float)
-        image, spacing = 1 - image if name == stained else image, (depth_step, 1, 1)[-truth.ndim :]
+        image = 1 - image if name == stained else image
+        spacing = (depth_step, 1, 1)[-truth.ndim :]
         y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in truth.shape[-2:]), indexing="ij")
         lit = image * (1 + 0.45 * x) * (1 - 0.2 * (x * x + y * y))
         smooth = ndimage.gaussian_filter(image, 1 / np.array(spacing))

@@ -78,7 +78,7 @@ def in_python(image, truth, spacing, options):
     slow = truth.size * len(image) > _HUGE
     return {
         "segment": segment,
-        **{name: partial(plain, method=name) for name in METHODS if not (slow and name == "frfcm")},
+        **{name: partial(plain, method=name) for name in METHODS},
         "bias": partial(segment, bias=True),
         "mahalanobis": partial(segment, distance="mahalanobis"),
         "every slice": truth.ndim == 3 and partial(segment, frame_axes=1),

@@ -50,7 +50,10 @@ class Timer:
 
 
 def measure(window, phantom, preset):
-    viewer, panel, timer, rows = window.viewer, window.panel, Timer(window), {}
+    viewer = window.viewer
+    panel = window.panel
+    timer = Timer(window)
+    rows = {}
     viewer.layers.clear()
     viewer.add_image(phantom.image, scale=phantom.spacing)
     window.set(preset=preset)

@@ -12,7 +12,6 @@ import skfuzzy
 from common import case, heading, line, once, seconds, watching_memory
 
 import napari_fcm as fcm
-from napari_fcm.core import filters
 from napari_fcm.core.methods import METHODS
 
 image, mask, truth, spacing = case(*sys.argv[1:3])
@@ -33,40 +32,24 @@ def against_scikit_fuzzy():
     heading("Method", "Seconds", "Times faster than scikit-fuzzy's plain FCM")
     variants = {f"fcm, m = {m}": {"method": "fcm", "m": m} for m in (1.5, 3)}
     for name, options in ({name: {"method": name} for name in METHODS} | variants).items():
-        if name != "frfcm":
-            time = seconds(partial(ours, **options), 9 if name == "fcm" else 3)
-            line(name, f"{time:.3f}", f"{peer / time:.0f}")
-    reconstruct, spent = filters.open_by_reconstruction, []
-
-    def timed(*arguments):
-        result = []
-        spent.append(once(lambda: result.append(reconstruct(*arguments))))
-        return result[0]
-
-    filters.open_by_reconstruction = timed
-    total = once(partial(ours, method="frfcm"))
-    line("frfcm", f"{total:.2f}", f"{peer / total:.1f}")
-    line(
-        "frfcm without reconstruction",
-        f"{total - sum(spent):.3f}",
-        f"{peer / (total - sum(spent)):.0f}",
-    )
+        time = seconds(partial(ours, **options), 9 if name == "fcm" else 3)
+        line(name, f"{time:.3f}", f"{peer / time:.0f}")
 
 
 def flicm_iteration():
     import references
 
-    volume, start = np.ascontiguousarray(image), np.quantile(image, [0.2, 0.5, 0.7, 0.9])
+    volume = np.ascontiguousarray(image)
+    start = np.quantile(image, [0.2, 0.5, 0.7, 0.9])
     short, long = (
         seconds(partial(fcm.segment, volume, method="flicm", init=start, tol=0, max_iter=count), 3)
         for count in (2, 22)
     )
-    x, window = volume[None].astype(float), references.Window(np.ones(volume.shape, bool), 1)
+    x = volume[None].astype(float)
+    window = references.Window(np.ones(volume.shape, bool), 1)
     u = references.normalised(references.distances(x, start[:, None]), 2)
-    peer, time = (
-        seconds(lambda: references.flicm_step(x, u, start[:, None], window), 3),
-        (long - short) / 20,
-    )
+    peer = seconds(lambda: references.flicm_step(x, u, start[:, None], window), 3)
+    time = (long - short) / 20
     print("\nFLICM iteration, 4 classes, no mask:")
     print(f"{time * 1e3:.0f} ms; reference {peer:.2f} s; {peer / time:.0f}x")
 

@@ -11,7 +11,9 @@ from qtpy.QtWidgets import (
 
 from napari_fcm.core.types import Progress
 from napari_fcm.widgets.jobs import Worker, describe
-from napari_fcm.widgets.parts import Text, column, row
+from napari_fcm.widgets.parts import Text, column, one_shot, row
+
+_REDRAW_MS = 200  # A repaint holds the interpreter's lock, and so slows the job.
 
 
 class Status(QWidget):
@@ -29,6 +31,8 @@ class Status(QWidget):
         self._running.native.hide()
         self.text.hide()
         worker.busy_changed.connect(self._running.native.setVisible)
+        self._latest, self._timer = Progress(""), one_shot(self, self._show_progress)
+        worker.busy_changed.connect(self._timer.stop)
         worker.progressed.connect(self._progress)
         worker.failed.connect(self.warn)
 
@@ -37,7 +41,12 @@ class Status(QWidget):
         self.say("Cancelled.")
 
     def _progress(self, reports: list[Progress]) -> None:
-        last = reports[-1]
+        self._latest = reports[-1]
+        if not self._timer.isActive():
+            self._timer.start(_REDRAW_MS)
+
+    def _show_progress(self) -> None:
+        last = self._latest
         counted = last.total and last.change is None
         # Qt's own busy animation repaints the whole window many times a second.
         self._bar.value = 100 * last.done // last.total if counted else (self._bar.value + 7) % 100
