@@ -359,6 +359,15 @@ def test_a_mask_on_another_grid_is_refused_and_one_in_another_order_is_not(tmp_p
     assert np.array_equal(scan.aligned(fcm.read(tmp_path / "m.nii"), "mask"), scan.channels[0])
 
 
+def test_a_compressed_file_with_a_changed_voxel_is_refused(tmp_path):
+    plain = write_nifti(tmp_path / "a.nii", blocks()).read_bytes()
+    packed = bytearray(gzip.compress(plain, compresslevel=0))
+    packed[-20] ^= 1
+    (tmp_path / "a.nii.gz").write_bytes(packed)
+    with pytest.raises(fcm.InputError, match="damaged"):
+        fcm.read(tmp_path / "a.nii.gz")
+
+
 def test_an_input_is_never_replaced(tmp_path):
     scan = fcm.read(path := write_nifti(tmp_path / "scan.nii", blocks()))
     before = path.read_bytes()

@@ -1,5 +1,7 @@
 """The `napari-fcm` command."""
 
+import atexit
+import gc
 import inspect
 import sys
 from collections.abc import Callable
@@ -36,7 +38,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _messages = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-_COMMANDS = ("view", "segment", "score", "compare")
+_BATCH_COMMANDS = ("segment", "score", "compare")
 _PANELS = {"main": "Settings", "method": "Method", "solver": "Solver", "prepare": "Preparation"}
 
 Csv = Annotated[Path | None, typer.Option("--csv", help="Also write the table to this file.")]
@@ -221,16 +223,26 @@ def compare(
     _print_table([each.row() for each in found], csv, [image, mask, reference, settings_file])
 
 
+def _collect_garbage_rarely() -> None:
+    """Otherwise a fifth of a short run goes to searching the libraries' own objects."""
+    gc.freeze()
+    gc.set_threshold(30_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 if an input failed, 2 for bad usage, and 130 if interrupted."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # The process is ours.
+        arguments = sys.argv[1:]
+        if arguments and arguments[0] in _BATCH_COMMANDS:
+            _collect_garbage_rarely()
     if arguments == ["--version"]:
         typer.echo(f"napari-fcm {fcm.__version__}")
         return
     named = arguments[0] if arguments else "."
     if (
         len(arguments) <= 1
-        and named not in _COMMANDS
+        and named not in ("view", *_BATCH_COMMANDS)
         and (Path(named).suffix or Path(named).exists())
     ):
         arguments = ["view", *arguments]

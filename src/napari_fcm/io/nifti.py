@@ -31,8 +31,14 @@ def read(path: Path) -> Scan:
     is_nifti = isinstance(image, nib.Nifti1Image)
     x, y, z, t, c = (*map(int, image.shape), 1, 1, 1, 1)[:5]
     proxy = image.dataobj.reshape((x, y, z, t, c))
-    if compressed or fits_in_memory(8 * size):
+    if compressed:
         require_room(size)
+        # ISA-L is several times faster than zlib, in both directions.
+        with igzip.IGzipFile(path) as file:
+            proxy.file_like = file
+            array = np.asarray(proxy)
+            file.read(1)  # Reaching the end checks the checksum.
+    elif fits_in_memory(8 * size):
         array = np.asarray(proxy)
     else:
         import dask.array
@@ -87,7 +93,6 @@ def write(path: Path, stored: Any, grid: Grid, classes: Settings | None) -> None
     kind: Any = nib.Nifti2Image if isinstance(header, nib.Nifti2Header) else nib.Nifti1Image
     image: Any = kind(array, None, header, dtype=array.dtype)
     image.header["pixdim"][: len(grid.axes) + 1] = steps[: len(grid.axes) + 1]
-    # ISA-L deflates several times faster than zlib, and memberships are large.
     gzipped = path.name.lower().endswith(".gz")
     with igzip.IGzipFile(path, "wb", 1, mtime=0) if gzipped else path.open("wb") as file:
         image.to_stream(file)
