@@ -141,7 +141,8 @@ def in_panel(window, folder, image, truth, spacing, options):
         window.settle()
         panel.previewer.checkbox.value = False
 
-    buttons = ("Segment", "Learn from this slice", "Next doubt (.)", "Save")
+    preview()  # adds its layer
+    buttons = ("Segment", "Learn from this slice", "Measure", "Save")
     return {
         **{f"panel {text}": partial(window.click, text) for text in buttons},
         "panel Preview": preview,

@@ -76,10 +76,12 @@ class Scaling:
             rows = np.subtract(piece, self.low[:, None], dtype=np.float64)
             rows *= 1 / self.scale[:, None]
             for row, least, most, beyond in zip(rows, lowest, highest, fence, strict=True):
-                if row.max() > most + beyond or row.min() < least - beyond:
-                    row[row > most + beyond] = most
-                    row[row < least - beyond] = least
-            return np.asarray(rows.clip(-FARTHEST, FARTHEST, out=rows), np.float32)
+                top, bottom = most + beyond, least - beyond
+                if row.max() > min(top, FARTHEST) or row.min() < max(bottom, -FARTHEST):
+                    row[row > top] = most
+                    row[row < bottom] = least
+                    row.clip(-FARTHEST, FARTHEST, out=row)
+            return np.asarray(rows, np.float32)
 
         return voxel_by_voxel(scale, packed)
 
