@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from skimage import color, exposure
+from skimage import color, exposure, measure
 from skimage.feature import graycomatrix, graycoprops
 from sklearn import metrics
 
 import napari_fcm as fcm
 from napari_fcm.analysis import phantoms, texture
 from napari_fcm.analysis.cleanup import cleaned
+from napari_fcm.analysis.smoothing import steepness
 from napari_fcm.analysis.validity import fuzzy_silhouette
 from napari_fcm.core.layout import Neighbourhood
 from napari_fcm.core.settings import Cleanup
@@ -103,8 +104,8 @@ def test_the_silhouette_of_hard_memberships_is_scikit_learns():
 
 def test_scores_equal_scikit_learns_after_matching():
     rng = np.random.default_rng(0)
-    truth = rng.integers(1, 4, 2000)
-    guess = np.where(rng.random(2000) < 0.7, truth, rng.integers(1, 4, 2000))
+    truth = rng.integers(1, 4, 200_000)
+    guess = np.where(rng.random(200_000) < 0.7, truth, rng.integers(1, 4, 200_000))
     scores = fcm.score(np.array([0, 3, 1, 2])[guess], truth)
     assert [each.label for each in scores.classes] == [3, 1, 2]
     assert scores.accuracy == metrics.accuracy_score(truth, guess)
@@ -180,6 +181,38 @@ def test_regions_measure_a_disc_and_an_anisotropic_ball():
     assert (ball.size, ball.boundary) == pytest.approx(
         (np.pi * 8000 * 4 / 3, np.pi * 1600), rel=0.16
     )
+
+
+@pytest.mark.parametrize("spacing", [(0.5, 2), (3, 1, 1.2)])
+def test_regions_of_a_speckled_image_are_scikit_images(spacing):
+    shape = (300, 310) if len(spacing) == 2 else (40, 45, 50)
+    labels = np.digitize(phantoms.patches(shape, noise=0.1).image, [0.25, 0.75])
+    parts = measure.label(labels, connectivity=1)
+    expected = sorted(measure.regionprops(parts), key=lambda part: -part.area)
+    found = fcm.regions(np.asfortranarray(labels), spacing)
+    assert [(each.label, each.voxels) for each in found] == [
+        (labels[*part.coords[0]], part.area) for part in expected
+    ]
+    np.testing.assert_allclose([each.center for each in found], [p.centroid for p in expected])
+    largest = np.pad(parts == expected[0].label, 1).astype(np.float32)
+    if largest.ndim == 3:
+        mesh = measure.marching_cubes(largest, 0.499, spacing=spacing)[:2]
+        outline = measure.mesh_surface_area(*mesh)
+    else:
+        steps = [np.diff(line, axis=0) * spacing for line in measure.find_contours(largest, 0.5)]
+        outline = np.linalg.norm(np.vstack(steps), axis=1).sum()
+    assert found[0].boundary == pytest.approx(outline, rel=1e-3)
+
+
+def test_regions_of_an_empty_image_are_none():
+    assert fcm.regions(np.zeros((5, 6), np.uint8)) == []
+
+
+def test_steepness_is_the_squared_gradient_across_blocks():
+    image, spacing = phantoms.patches((40, 120, 130)).image, (3, 1, 1)
+    expected = np.square(np.gradient(image, *spacing)).sum(axis=0)
+    found = steepness(image, Neighbourhood.of(image.shape, spacing))
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
 def test_a_thousand_voxels_of_3_6_cubic_mm_are_3_6_ml():

@@ -68,7 +68,7 @@ def test_the_shell_takes_a_large_zarr_in_blocks(tmp_path, small_blocks, shape):
     zarr.create_array(tmp_path / "a.zarr", data=block_values(shape))
     assert run("segment", tmp_path / "a.zarr", "--out", tmp_path, "--method", "fcm").code == 0
     assert np.array_equal(
-        fcm.read(tmp_path / "a_labels.ome.zarr").channels[0], block_values(shape) // 100
+        fcm.read(tmp_path / "a_labels.ome.zarr").channels[0].compute(), block_values(shape) // 100
     )
     assert sum(int(row["voxels"]) for row in table(tmp_path)) == np.prod(shape)
 

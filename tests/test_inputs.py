@@ -114,7 +114,7 @@ def test_type_order_and_scale_do_not_change_the_labels(convert, options):
     assert np.array_equal(
         fcm.segment(converted, **options).labels, fcm.segment(image, **options).labels
     )
-    assert np.array_equal(converted, before)
+    assert np.array_equal(np.asarray(converted), before)
 
 
 def test_a_few_values_that_stand_for_no_data_do_not_overflow(flat):

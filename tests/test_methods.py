@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import references
 import skfuzzy
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import ndimage
@@ -129,6 +129,7 @@ def test_mahalanobis_matches_gustafson_kessel_and_finds_slanted_classes():
     ),
     st.integers(1, 2),
 )
+@example(np.random.default_rng(0).random((70, 90, 90), np.float32).cumsum(axis=0) % 9, 1)
 def test_opening_by_reconstruction_is_scikit_images(image, radius):
     eroded = ndimage.minimum_filter(image, 2 * radius + 1, mode="nearest")
     expected = reconstruction(eroded, image, footprint=np.ones((2 * radius + 1,) * 3))

@@ -345,7 +345,7 @@ def test_a_large_lazy_layer_is_done_in_blocks_and_can_be_painted(
     window.panel.saving.folder.value = tmp_path
     window.click("Save")
     assert np.array_equal(
-        fcm.read(tmp_path / "big_labels.ome.zarr").channels[0], window.labels.data[:]
+        fcm.read(tmp_path / "big_labels.ome.zarr").channels[0].compute(), window.labels.data[:]
     )
 
 

@@ -16,11 +16,13 @@ def _ball(radius: int, grid: Neighbourhood) -> Array:
 
 def _small_parts(region: Array, most: int, excluded: Array | None = None) -> Array:
     parts = ndimage.label(region)[0]
-    small = np.bincount(parts.ravel()) <= most
-    small[0] = False
+    owners = parts[region]
+    small = np.bincount(owners) <= most
     if excluded is not None:
-        small[parts[excluded]] = False
-    return np.asarray(small[parts])
+        small[parts[excluded & region]] = False
+    found = np.zeros(region.shape, bool)
+    found[region] = small[owners]
+    return found
 
 
 def _border(shape: tuple[int, ...]) -> Array:

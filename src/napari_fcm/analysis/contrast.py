@@ -12,6 +12,7 @@ from napari_fcm.analysis.smoothing import (
     box_minimum,
     gaussian,
     per_axis,
+    steepness,
 )
 from napari_fcm.core.layout import Neighbourhood, locate, sample_ranks
 from napari_fcm.core.polynomial import Basis, Positions, combine, least_squares
@@ -81,11 +82,8 @@ def _typical_object(
     Haze and a rare very bright object each offer another such brightness. The search comes down
     from the value on the steepest edges, and goes further only if that shows many more objects.
     """
-    axes = [axis for axis in range(3) if np.isfinite(grid.steps[axis]) and mask.shape[axis] > 1]
-    steepness = np.zeros_like(signal)
-    for axis in axes:
-        steepness += np.square(np.gradient(signal, grid.steps[axis], axis=axis))
-    values, weights = signal[mask], np.square(np.square(steepness[mask], dtype=np.float64))
+    values = signal[mask]
+    weights = np.square(np.square(steepness(signal, grid)[mask], dtype=np.float64))
     if not weights.any() or not values.any():
         return 0, 1
     edge = float(np.average(values, weights=weights))
@@ -98,6 +96,7 @@ def _typical_object(
     if distinct and _object_count(signal > lower) > 2 * _object_count(signal > edge):
         edge = lower
     level, objects = 2 * edge, signal > edge
+    axes = [axis for axis in range(3) if np.isfinite(grid.steps[axis]) and mask.shape[axis] > 1]
     faces = sum(np.count_nonzero(np.diff(objects, axis=axis)) / grid.steps[axis] for axis in axes)
     radius = 1.4 * len(axes) * np.count_nonzero(objects) / max(faces, 1)
     return level, float(np.clip(radius, 1, _LARGEST_RADIUS))

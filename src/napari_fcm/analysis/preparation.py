@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_fcm.analysis import texture
 from napari_fcm.analysis.contrast import LocalContrast
-from napari_fcm.analysis.smoothing import blurred, extended, gaussian, per_axis
+from napari_fcm.analysis.smoothing import blurred, extended, gaussian, per_axis, steepness
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.filters import local_median
 from napari_fcm.core.layout import Voxels, pack, sample_ranks, unpack
@@ -151,9 +151,7 @@ class Preparation:
         extras: list[Array] = []
         if settings.edges:
             smooth = blurred(image, per_axis(1, grid), truncate=4)
-            axes = [axis for axis in range(3) if mask.shape[axis] > 1]
-            slopes = [np.gradient(smooth, axis=axis) / grid.steps[axis] for axis in axes]
-            extras.append(np.sqrt(sum((slope**2 for slope in slopes), np.zeros_like(smooth))))
+            extras.append(np.sqrt(steepness(smooth, grid)))
         if settings.texture != "none":
             measure = texture.gabor if settings.texture == "gabor" else texture.cooccurrence
             extras += measure(image, settings.texture_size)

@@ -9,7 +9,10 @@ from numpy.typing import ArrayLike
 
 from napari_fcm.core.checks import as_spacing, as_whole_numbers
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.threads import chunks
 from napari_fcm.core.types import Array
+
+_PIECE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -45,19 +48,18 @@ def _boundary_per_corner(spacing: tuple[float, ...]) -> Array:
     return shares
 
 
-def _boundaries(parts: Array, count: int, spacing: tuple[float, ...]) -> Array:
-    """The perimeter or surface of each part from 1 to `count`."""
-    padded, shares = np.pad(parts, 1), _boundary_per_corner(spacing)
+def _boundaries(padded: Array, parts: Array, count: int, spacing: tuple[float, ...]) -> Array:
+    """The perimeter or surface of each part from 0 to `count`, from the cells of mixed labels."""
+    shares, flat = _boundary_per_corner(spacing), padded.reshape(-1)
     offsets = np.ravel_multi_index(tuple(np.indices((2,) * parts.ndim)), padded.shape).ravel()
-    flat = padded.reshape(-1)
-    cells = [flat[offset : flat.size - offsets[-1] + offset] for offset in offsets]
-    mixed = np.flatnonzero(reduce(np.logical_or, (other != cells[0] for other in cells[1:])))
-    corners = [corner[mixed] for corner in cells]
     totals = np.zeros(count + 1)
-    for own in corners:
-        codes = sum((other == own).view(np.uint8) << bit for bit, other in enumerate(corners))
-        totals += np.bincount(own, shares[codes], count + 1)
-    return totals[1:]
+    for piece in chunks(flat.size - offsets[-1], _PIECE):
+        cells = [flat[offset:][piece] for offset in offsets]
+        mixed = np.flatnonzero(reduce(np.logical_or, (other != cells[0] for other in cells[1:])))
+        corners = parts.take(piece.start + mixed + offsets[:, None])
+        codes = sum((other == corners).view(np.uint8) << bit for bit, other in enumerate(corners))
+        np.add.at(totals, corners.ravel(), shares.take(codes).ravel())
+    return totals
 
 
 def regions(labels: ArrayLike, spacing: float | Sequence[float] | None = None) -> list[Region]:
@@ -70,18 +72,21 @@ def regions(labels: ArrayLike, spacing: float | Sequence[float] | None = None) -
         raise InputError(f"Regions need 2D or 3D labels, but the shape is {whole.shape}.")
     from skimage.measure import label
 
-    parts, count = label(np.maximum(array, 0), connectivity=1, return_num=True)
-    where = np.nonzero(parts)
-    owners = parts[where] - 1
-    voxels, values = np.bincount(owners, minlength=count), np.zeros(count, array.dtype)
-    values[owners] = array[where]
+    padded = np.pad(np.maximum(array, 0, order="C"), 1)
+    parts, count = label(padded, connectivity=1, return_num=True)
+    # Runs of one label along the last axis are far fewer than voxels. The padding ends each row's.
+    flat = padded.reshape(-1)
+    changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
+    starts, lengths = changes[:-1], np.diff(changes)
+    owners = parts.take(starts)
+    middles = np.array(np.unravel_index(starts, padded.shape)) - 1.0
+    middles[-1] += (lengths - 1) / 2
+    voxels = np.bincount(owners, lengths, count + 1)[1:].astype(np.intp)
+    values = np.zeros(count + 1, array.dtype)
+    values[owners] = flat[starts]
     centres = np.zeros((whole.ndim, count))
-    centres[real] = [np.bincount(owners, axis, count) / voxels for axis in where]
-    columns = (
-        values,
-        voxels,
-        voxels * steps.prod(),
-        _boundaries(parts, count, tuple(steps.tolist())),
-    )
+    centres[real] = [np.bincount(owners, at * lengths, count + 1)[1:] / voxels for at in middles]
+    boundaries = _boundaries(padded, parts, count, tuple(steps.tolist()))
+    columns = values[1:], voxels, voxels * steps.prod(), boundaries[1:]
     found = map(Region, *(column.tolist() for column in columns), map(tuple, centres.T.tolist()))
     return sorted(found, key=lambda region: -region.voxels)

@@ -9,7 +9,10 @@ from numpy.typing import ArrayLike
 from napari_fcm.core.checks import as_marks, as_whole_numbers, check_shape
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import MAX_CLASSES
+from napari_fcm.core.threads import chunks
 from napari_fcm.core.types import Array
+
+_PIECE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,17 @@ def score(labels: ArrayLike, reference: ArrayLike) -> Scores:
     truth = as_whole_numbers(reference, "reference")
     check_shape(truth, ours.shape, "reference")
     counted = (ours > 0) | (truth != 0)
-    ours, truth = ours[counted].astype(np.intp), truth[counted]
+    ours, truth = ours[counted].astype(np.uint8), truth[counted]
     values = np.unique(truth)
     if not values.any() or len(values) > MAX_CLASSES + 1:
         raise InputError(
             f"The reference has {np.count_nonzero(values)} classes, where 1 to {MAX_CLASSES} are "
             "needed. Give labels with one value per class."
         )
-    cells = np.searchsorted(values, truth) * (MAX_CLASSES + 1) + ours
-    table = np.bincount(cells, minlength=len(values) * (MAX_CLASSES + 1)).reshape(len(values), -1)
+    table = np.zeros((len(values), MAX_CLASSES + 1), np.intp)
+    for piece in chunks(len(ours), _PIECE):
+        cells = np.searchsorted(values, truth[piece]) * table.shape[1] + ours[piece]
+        table += np.bincount(cells, minlength=table.size).reshape(table.shape)
     columns = np.flatnonzero(table[:, 1:].any(axis=0)) + 1
     rows = np.flatnonzero((values != 0) | (len(columns) > np.count_nonzero(values)))
     paired = linear_sum_assignment(table[np.ix_(rows, columns)], maximize=True)

@@ -1,4 +1,4 @@
-"""SciPy's separable filters: on all cores, and kept from seeing anything outside the mask."""
+"""Separable filters: on all cores, and kept from seeing anything outside the mask."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from napari_fcm.core.layout import Neighbourhood
 from napari_fcm.core.threads import chunks, parallel_map
+from napari_fcm.core.tiling import Block, blocks
 from napari_fcm.core.types import Array
 
 _PIECE = 1 << 18
@@ -25,18 +26,24 @@ def box(radius: float, grid: Neighbourhood) -> Array:
 
 def _separably(filter1d: Callable[..., object], image: Array, sizes: Any, idle: float) -> Array:
     """Filter along each axis in turn. Lines are independent, so threads share them out."""
-    out = image.copy()
+    source, out = image, np.empty(image.shape, image.dtype)
     for axis, size in enumerate(np.asarray(sizes).tolist()):
         if size != idle:
-            lines = np.moveaxis(out[None], axis + 1, -1)
-            lines = np.moveaxis(lines, int(np.argmax(lines.shape[:-1])), 0)
-            parts = chunks(len(lines), max(16, _PIECE * len(lines) // lines.size))
-            parallel_map(partial(_in_place, filter1d, size), [lines[part] for part in parts])
-    return out
+            pairs = list(zip(_lines(source, axis), _lines(out, axis), strict=True))
+            parallel_map(partial(_filter_into, filter1d, size), pairs)
+            source = out
+    return out if source is out else image.copy()
 
 
-def _in_place(filter1d: Callable[..., object], size: float, lines: Array) -> None:
-    filter1d(lines, size, output=lines)
+def _lines(image: Array, axis: int) -> list[Array]:
+    """Views that hold every line along `axis` once, as their last axis."""
+    lines = np.moveaxis(image[None], axis + 1, -1)
+    lines = np.moveaxis(lines, int(np.argmax(lines.shape[:-1])), 0)
+    return [lines[part] for part in chunks(len(lines), max(16, _PIECE * len(lines) // lines.size))]
+
+
+def _filter_into(filter1d: Callable[..., object], size: float, pair: tuple[Array, Array]) -> None:
+    filter1d(pair[0], size, output=pair[1])
 
 
 def blurred(image: Array, sigma: Any, truncate: float = 3) -> Array:
@@ -53,6 +60,20 @@ def box_minimum(image: Array, size: Any) -> Array:
 
 def box_maximum(image: Array, size: Any) -> Array:
     return _separably(ndimage.maximum_filter1d, image, size, 1)
+
+
+def steepness(image: Array, grid: Neighbourhood) -> Array:
+    """The squared length of the gradient, in blocks that stay in the cache."""
+    out = np.zeros(image.shape, image.dtype)
+
+    def work(block: Block) -> None:
+        for axis, step in enumerate(grid.steps):
+            if np.isfinite(step) and image.shape[axis] > 1:
+                slope = np.gradient(image[block.with_halo], step, axis=axis)
+                out[block.own] += np.square(slope[block.within])
+
+    parallel_map(work, blocks(image.shape, (1, 1, 1), _PIECE))
+    return out
 
 
 def gaussian(image: Array, mask: Array, sigma: Array, empty: float = 0) -> Array:

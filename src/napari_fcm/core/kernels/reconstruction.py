@@ -13,6 +13,7 @@ from napari_fcm.core.kernels.maths import copy, keep_smaller
 from napari_fcm.core.types import Array
 
 _LOW, _HIGH = np.float32(-np.inf), np.float32(np.inf)
+_TILES_PER_FLOOD = 128  # A flood from the whole image at once would not stay in the cache.
 
 
 @scalar
@@ -101,9 +102,11 @@ def open_by_reconstruction(
     for step in (1, -1):
         _scan(tiles, image, offsets, step, out)
     waiting = 0
-    for tile in range(len(tiles)):
+    for tile in range(len(tiles) - 1, -1, -1):
         for at in range(tiles[tile, 0], tiles[tile, 1]):
             if inside[at] and _raises(at, image, offsets, out):
                 queue[waiting], queued[at] = at, True
                 waiting += 1
-    _flood(waiting, image, offsets, out, queue, queued)
+        if tile % _TILES_PER_FLOOD == 0:
+            _flood(waiting, image, offsets, out, queue, queued)
+            waiting = 0
