@@ -10,7 +10,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import tifffile
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 from scans import blocks, write_nifti
@@ -226,7 +226,10 @@ def test_comparing_methods_against_a_file_without_a_voxel_size(window, tmp_path)
     panel.reference.layer = window.viewer.layers[0]
     click(panel, "Compare")
     wait_until(lambda: panel.results)
-    panel.table.sortByColumn(1, Qt.SortOrder.AscendingOrder)
+    header = panel.table.horizontalHeader()
+    assert panel.table.horizontalHeaderItem(4).text() == "Time\n(s)"
+    accuracy = QPoint(header.sectionViewportPosition(1) + 20, 10)
+    QTest.mouseClick(header.viewport(), Qt.MouseButton.LeftButton, pos=accuracy)
     assert (panel.table.rowCount(), panel.table.item(0, 0).text()) == (4, "fcm")
     click(panel, "Add as layers")
     assert np.array_equal(
@@ -235,6 +238,10 @@ def test_comparing_methods_against_a_file_without_a_voxel_size(window, tmp_path)
     assert window.viewer.layers[0].scale.tolist() == [2, 2]
     panel.gallery.save(tmp_path / "figure.png")
     assert iio.imread(tmp_path / "figure.png").shape[:2] == (2 * (40 + 455), 3 * 512 + 16)
+    panel.form.controls["max_iter"].value = 2
+    click(panel, "Compare")
+    wait_until(lambda: not all(each.converged for each in panel.results))
+    assert "Not converged" in panel.status.text.text() and "flicm" in panel.status.text.text()
 
 
 def test_a_batch_with_review_and_correction(window, tmp_path):

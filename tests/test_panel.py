@@ -325,6 +325,8 @@ def test_inspecting(window, head):
     for action in ("Score", "Measure", "Add bias field and corrected image"):
         window.click(action)
     assert inspect.scores.records[2]["dice"] > 0.9
+    assert [inspect.scores.item(row, 0).text() for row in (1, 6)] == ["Dice", "Accuracy"]
+    assert inspect.scores.item(1, 3).text() == f"{inspect.scores.records[2]['dice']:.4g}"
     assert sum(row["voxels"] for row in inspect.regions.records) == np.count_nonzero(labels.data)
     product = viewer.layers["Head bias field"].data * viewer.layers["Head corrected"].data
     np.testing.assert_allclose(product, viewer.layers["Head"].data, rtol=1e-5)

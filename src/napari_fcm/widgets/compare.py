@@ -13,6 +13,7 @@ from napari_fcm.core.methods import METHODS
 from napari_fcm.core.presets import PRESETS
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
+from napari_fcm.io.tables import Row
 from napari_fcm.io.thumbnail import palette
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.compare import Comparison, class_count, compare_job
@@ -30,6 +31,19 @@ from napari_fcm.widgets.table import Table
 
 _TICKED = ("adaptive", "fcm", "fcm_s1", "flicm")
 _REFERENCE = "reference"
+# The rest follow these, to the right of what a narrow panel shows.
+_FIRST_COLUMNS = {
+    "method": "Method",
+    "accuracy": "Accuracy",
+    "mean_dice": "Mean\nDice",
+    "mean_iou": "Mean\nIoU",
+    "seconds": "Time\n(s)",
+}
+
+
+def _columns(row: Row) -> dict[str, str]:
+    first = {key: heading for key, heading in _FIRST_COLUMNS.items() if key in row}
+    return first | {key: key.replace("_", " ").capitalize() for key in row if key not in first}
 
 
 class ComparePanel(Panel):
@@ -111,14 +125,18 @@ class ComparePanel(Panel):
         def show(results: list[Comparison]) -> None:
             self.results = results
             self._shown = (Outputs(self.viewer, source), work)
-            self.table.fill([each.row() for each in results])
+            rows = [each.row() for each in results]
+            self.table.fill(rows, _columns(rows[0]))
             self._pictured = {each.method: each.labels for each in results}
             if (scores := results[0].scores) is not None:
                 self._pictured = {_REFERENCE: scores.relabelled(truth), **self._pictured}
             self.gallery.set_titles(list(self._pictured))
             self._scroll.start(LAID_OUT_MS)
             self._actions.native.show()
-            self.status.say("The pictures follow the slice in view.")
+            if capped := ", ".join(each.method for each in results if not each.converged):
+                self.status.warn(f"Not converged within the iteration limit: {capped}.")
+            else:
+                self.status.say("The pictures follow the slice in view.")
             self._draw()
 
         self.worker.start(announced(compare_job(work.inputs(), work.settings, names, truth)), show)

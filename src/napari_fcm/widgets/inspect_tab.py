@@ -25,7 +25,16 @@ from napari_fcm.widgets.table import Table
 from napari_fcm.widgets.view_controls import ViewControls
 
 UNCERTAINTY, FIELD, CORRECTED = "uncertainty", "bias field", "corrected"
-_CLASSES_ACROSS = 4
+_SCORE_COLUMNS = {
+    "reference": "Reference",
+    "label": "Label",
+    "dice": "Dice",
+    "iou": "IoU",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "accuracy": "Accuracy",
+}
 _SETTLE_MS = 120  # lets a run of strokes or undos pass before anything is counted again
 
 
@@ -57,7 +66,7 @@ class InspectTab:
         self.views = ViewControls(controller, brushes)
         self.volumes = Table()
         self.volumes.setToolTip("Weighted mL is the sum of the class's memberships.")
-        self.doubts, self.regions, self.scores = Table(4, guarded(self._visit)), Table(), Table()
+        self.doubts, self.regions, self.scores = Table(4, guarded(self._visit)), Table(), Table(7)
         self.summary, self.region_counts = Text(), Text()
         self.reference = LayerBox(panel, "Reference", "A layer with the true labels.", is_marks)
         self.uncertainty = checkbox(
@@ -134,8 +143,7 @@ class InspectTab:
 
         def show(found: tuple[Any, Any]) -> None:
             rows, doubt = found
-            few = len(rows) <= _CLASSES_ACROSS
-            (self.volumes.fill_across if few else self.volumes.fill)(rows, _volume_columns(rows))
+            self.volumes.fill_narrowly(rows, _volume_columns(rows))
             if doubt is None:
                 document.outputs.remove(UNCERTAINTY)
             else:
@@ -237,7 +245,7 @@ class InspectTab:
         truth = self._controller.document.source.marks(layer, "reference")
 
         def show(scores: Scores) -> None:
-            self.scores.fill([asdict(each) for each in scores.classes])
+            self.scores.fill_narrowly([asdict(each) for each in scores.classes], _SCORE_COLUMNS)
             self.summary.say(scores.summary())
 
         self._compute("Scoring", lambda work, result: score(result.labels, truth), show)

@@ -17,6 +17,7 @@ from napari_fcm.io.tables import Row, write_csv
 
 ROW_HEIGHT = 22
 _MOST_SHOWN = 1000
+_MOST_ACROSS = 4
 _VALUE, _INDEX = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.UserRole + 1
 
 
@@ -79,18 +80,23 @@ class Table(QTableWidget):
             for place, key in enumerate(columns):
                 self.setItem(index, place, _Cell(key, record.get(key), index))
         self.setSortingEnabled(True)
+        header: Any = self.horizontalHeader()
+        header.setSortIndicatorShown(False)  # Every column would keep room for its arrow.
         lines = max((heading.count("\n") for heading in columns.values()), default=0)
         self.setFixedHeight(ROW_HEIGHT * (min(len(shown), self._visible_rows) + lines) + 46)
         self.setVisible(bool(records))
 
-    def fill_across(self, records: Sequence[Row], columns: Mapping[str, str]) -> None:
-        """Show a few records as columns under their first field, to fit a narrow panel."""
-        (title, _), *measures = columns.items()
+    def fill_narrowly(self, records: Sequence[Row], columns: Mapping[str, str]) -> None:
+        """As `fill`, but a few records become columns under their first field."""
+        if len(records) > _MOST_ACROSS:
+            self.fill(records, {key: text.replace(" ", "\n", 1) for key, text in columns.items()})
+            return
+        (title, corner), *measures = columns.items()
         self.fill([{}] * len(measures), dict.fromkeys(map(str, range(len(records) + 1)), ""))
         self.records = list(records)
         self.setSortingEnabled(False)
         self.setHorizontalHeaderLabels(
-            ["", *(record[title].replace(" ", "\n", 1) for record in records)]
+            [corner, *(str(record[title]).replace(" ", "\n", 1) for record in records)]
         )
         for row, (key, heading) in enumerate(measures):
             self.setItem(row, 0, _Cell("", heading, 0))
