@@ -150,9 +150,9 @@ def in_panel(window, folder, image, truth, spacing, options):
 
 
 def best(action):
-    """Repeat what is quick, so that loading a kernel does not count."""
+    """Repeat all but the slowest, so that loading a kernel or a hiccup does not count."""
     first = once(action)
-    return min([first, *(once(action) for _ in range(3 if first < 0.1 else int(first < 0.5)))])
+    return min([first, *(once(action) for _ in range(3 if first < 0.1 else int(first < 5)))])
 
 
 def main():
