@@ -9,10 +9,8 @@ from numpy.typing import ArrayLike
 
 from napari_fcm.core.checks import as_spacing, as_whole_numbers
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.threads import chunks
+from napari_fcm.core.threads import PIECE, chunks
 from napari_fcm.core.types import Array
-
-_PIECE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def _boundaries(padded: Array, parts: Array, count: int, spacing: tuple[float, .
     shares, flat = _boundary_per_corner(spacing), padded.reshape(-1)
     offsets = np.ravel_multi_index(tuple(np.indices((2,) * parts.ndim)), padded.shape).ravel()
     totals = np.zeros(count + 1)
-    for piece in chunks(flat.size - offsets[-1], _PIECE):
+    for piece in chunks(flat.size - offsets[-1], PIECE):
         cells = [flat[offset:][piece] for offset in offsets]
         mixed = np.flatnonzero(reduce(np.logical_or, (other != cells[0] for other in cells[1:])))
         corners = parts.take(piece.start + mixed + offsets[:, None])

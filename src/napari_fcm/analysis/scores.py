@@ -9,10 +9,8 @@ from numpy.typing import ArrayLike
 from napari_fcm.core.checks import as_marks, as_whole_numbers, check_shape
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import MAX_CLASSES
-from napari_fcm.core.threads import chunks
+from napari_fcm.core.threads import PIECE, chunks
 from napari_fcm.core.types import Array
-
-_PIECE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ def score(labels: ArrayLike, reference: ArrayLike) -> Scores:
             "needed. Give labels with one value per class."
         )
     table = np.zeros((len(values), MAX_CLASSES + 1), np.intp)
-    for piece in chunks(len(ours), _PIECE):
+    for piece in chunks(len(ours), PIECE):
         cells = np.searchsorted(values, truth[piece]) * table.shape[1] + ours[piece]
         table += np.bincount(cells, minlength=table.size).reshape(table.shape)
     columns = np.flatnonzero(table[:, 1:].any(axis=0)) + 1

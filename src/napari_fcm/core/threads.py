@@ -17,7 +17,7 @@ from numba import config
 from napari_fcm.core.types import Array, Out
 
 Item = TypeVar("Item")
-_PIECE = 1 << 16
+PIECE = 1 << 16  # voxels whose temporary arrays stay in the cache
 _NAME = "napari-fcm-kernel"
 
 
@@ -37,7 +37,7 @@ def parallel_map(work: Callable[[Item], Out], items: Sequence[Item]) -> list[Out
 
 def voxel_by_voxel(function: Callable[..., Array], *packed: Array) -> Array:
     """Apply a function of packed rows in pieces, whose temporary arrays stay in the cache."""
-    parts = chunks(packed[0].shape[1], _PIECE)
+    parts = chunks(packed[0].shape[1], PIECE)
     first = function(*(rows[:, parts[0]] for rows in packed))
     out = np.empty((len(first), packed[0].shape[1]), first.dtype)
     out[:, parts[0]] = first
