@@ -73,7 +73,7 @@ def condition(
         scaling = scaling.equalised(np.zeros(len(raw.values)))
     voxels = raw.holding(scaling.scaled(raw.values))
     found = noise.Noise(np.zeros(len(raw.values)), 0)
-    if rescale or settings.bias or method.self_tuning or method.coupling:
+    if rescale or settings.bias or method.denoise or method.coupling:
         found = noise.measure(voxels)
     if rescale:
         plain, scaling = scaling, scaling.equalised(found.sigma)
@@ -81,10 +81,10 @@ def condition(
         again = noise.measure(voxels) if found.impulses else found
         found = replace(again, sigma=found.sigma * plain.scale / scaling.scale)
     conditioning = Conditioning(settings, scaling, found)
-    if method.self_tuning:
-        voxels = yield from noise.denoise(voxels, found, settings.smoothing)
+    if method.denoise:
+        voxels = yield from method.denoise(voxels, found, settings.smoothing)
     if settings.bias:
-        clean = voxels if method.self_tuning else (yield from noise.denoise(voxels, found, 1))
+        clean = voxels if method.denoise else (yield from noise.denoise(voxels, found, 1))
         field = yield from bias.fit(
             Probes(clean, _PROBES), raw.mask, positions, scaling.zero, settings
         )
@@ -155,15 +155,15 @@ def fit(raw: Voxels, positions: Positions, settings: Settings) -> Job[Fit]:
     few: Terms = [(weight, values.take(ranks, axis=1)) for weight, values in terms]
     sample = blend(few)
     candidates = _starts(sample, conditioning)
-    if method.self_tuning and settings.mixed:
+    if settings.uses("mixed"):
         update = PureSample.of(Probes(where.holding(terms[0][1]), _PROBES)).update
     sampled_first = count > SAMPLE and isinstance(settings.init, str)
-    if method.self_tuning or sampled_first:
+    if method.sample_only or sampled_first:
         outcome, sample_sweeper = yield from _best(
             lambda: conditioning.sweeper(few), candidates, settings, update, "Fitting a sample"
         )
     u, factor = None, count / len(ranks)
-    if not method.self_tuning:
+    if not method.sample_only:
         if not sampled_first:
             outcome, sweeper = yield from _best(
                 lambda: conditioning.sweeper(terms, where), candidates, settings, update, "Fitting"

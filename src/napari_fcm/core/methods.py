@@ -8,28 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_fcm.core import filters
+from napari_fcm.core import filters, noise
+from napari_fcm.core.coupling import Coupling
 from napari_fcm.core.kernels import sweep
 from napari_fcm.core.layout import Neighbourhood, Voxels
-from napari_fcm.core.types import Array
+from napari_fcm.core.types import Array, Job
 
 if TYPE_CHECKING:
     from napari_fcm.core.settings import Settings
 
 # Packed images, each with its weight in the cost.
 Terms = list[tuple[float, Array]]
-
-
-@dataclass(frozen=True)
-class Coupling:
-    """A neighbour term: each voxel sends a message per class, and hears their weighted sum."""
-
-    message: int
-    shifts: Array
-    weights: Array | float = 1.0
-    averaged: bool = False  # divide the sum by the number of voxels heard
-    powers: tuple[float, float] = (1, 0)  # (p, q): with q > 0, u becomes u^p sum^q
-    in_turns: bool = False  # update the two colours of a chequerboard alternately
 
 
 def _raw(voxels: Voxels, settings: Settings) -> Terms:
@@ -44,7 +33,15 @@ class Method:
     # The last argument is the noise's variance.
     coupling: Callable[[Neighbourhood, Settings, float], Coupling] | None = None
     finish: Callable[[Voxels, Settings], Array] | None = None
-    self_tuning: bool = False
+    # Runs before the bias field is removed. The last argument is the `smoothing` setting.
+    denoise: Callable[[Voxels, noise.Noise, float], Job[Voxels]] | None = None
+    # A coupling for labelling only, with a cost floor. It is chosen once the centres are known.
+    vote: (
+        Callable[[Neighbourhood, noise.Noise, Array, float], tuple[Coupling | None, float]] | None
+    ) = None
+    sample_only: bool = False  # The centres come from a sample, with no pass over the image.
+    bounded: bool = False  # A voxel beyond the outermost centre is sure, where FCM would doubt it.
+    summary: str = ""  # for a paper, where no source describes the method
     # How far, in window radii, a voxel can measurably affect another: the halo of a block.
     reach: int = 1
     defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -128,7 +125,15 @@ METHODS: dict[str, Method] = {
         "napari-fcm",
         ("smoothing", "mixed", "bright_rim"),
         _rim_lifted,
-        self_tuning=True,
+        denoise=noise.denoise,
+        vote=noise.vote,
+        sample_only=True,
+        bounded=True,
+        summary=(
+            "The method estimates the noise and removes it with a non-local mean (Buades et al. "
+            "2005) before fuzzy c-means (Bezdek 1981)."
+        ),
+        reach=0,
         defaults={"scale_channels": True},
     ),
     "fcm": Method("Bezdek 1981", reach=0),

@@ -6,10 +6,11 @@ import numpy as np
 
 from napari_fcm.core import noise as noises
 from napari_fcm.core.bias import BiasField
+from napari_fcm.core.coupling import Coupling
 from napari_fcm.core.distances import centre_gaps
 from napari_fcm.core.kernels import sweep
 from napari_fcm.core.layout import Neighbourhood, Voxels
-from napari_fcm.core.methods import METHODS, Coupling, Method, Terms
+from napari_fcm.core.methods import METHODS, Method, Terms
 from napari_fcm.core.polynomial import Positions
 from napari_fcm.core.scaling import Scaling
 from napari_fcm.core.settings import Settings
@@ -42,8 +43,8 @@ class Conditioning:
     def terms(self, raw: Voxels, positions: Positions) -> Job[Terms]:
         """The images that the costs are computed on."""
         voxels = raw.holding(self.scaling.scaled(raw.values))
-        if self.method.self_tuning:
-            voxels = yield from noises.denoise(voxels, self.noise, self.settings.smoothing)
+        if self.method.denoise:
+            voxels = yield from self.method.denoise(voxels, self.noise, self.settings.smoothing)
         return self.corrected_terms(voxels, positions)
 
     def coupling(self, grid: Neighbourhood) -> Coupling | None:
@@ -90,25 +91,25 @@ class Model:
         return replace(self.classes, handicap=taught - np.array(self.settings.balance) * units)
 
     def _vote(self, grid: Neighbourhood) -> tuple[Coupling | None, float]:
-        if not self.conditioning.method.self_tuning or self.settings.mixed:
+        vote, settings = self.conditioning.method.vote, self.settings
+        if vote is None or settings.uses("mixed"):
             return None, 0
-        noise, smoothing = self.conditioning.noise, self.settings.smoothing
-        return noises.vote(grid, noise, self.classes.centres, smoothing)
+        return vote(grid, self.conditioning.noise, self.classes.centres, settings.smoothing)
 
     def halo(self, grid: Neighbourhood) -> tuple[int, ...]:
         """How many voxels around a block, per axis, its memberships depend on."""
         conditioning = self.conditioning
         reach = conditioning.method.reach * self.settings.radius
-        if conditioning.method.self_tuning:
-            reach = noises.denoising_reach(grid, conditioning.noise) + 2 * self.settings.bright_rim
-            vote = self._vote(grid)[0]
-            reach += 0 if vote is None else noises.vote_rounds(vote) * int(vote.shifts.max())
+        reach += 2 * self.settings.uses("bright_rim")
+        if conditioning.method.denoise:
+            reach += noises.denoising_reach(grid, conditioning.noise)
+        if vote := self._vote(grid)[0]:
+            reach += noises.vote_rounds(vote) * int(vote.shifts.max())
         return tuple(reach if radius else 0 for radius in grid.radii(max(self.settings.radius, 3)))
 
     def _bounded(self, terms: Terms) -> Terms:
-        """In `adaptive`, a voxel beyond the outermost centre is sure, where FCM would doubt it."""
         centres = self.classes.centres.astype(np.float32)
-        if not self.conditioning.method.self_tuning or centres.shape[1] > 1:
+        if not self.conditioning.method.bounded or centres.shape[1] > 1:
             return terms
         low, high = centres.min(), centres.max()
         handicap = self.balanced.handicap

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_fcm.core import filters
+from napari_fcm.core.coupling import Coupling
 from napari_fcm.core.distances import centre_gaps
 from napari_fcm.core.kernels import sweep
 from napari_fcm.core.layout import Neighbourhood, Voxels
-from napari_fcm.core.methods import Coupling
 from napari_fcm.core.probes import Probes
 from napari_fcm.core.types import Array, Job, Progress
 

@@ -277,6 +277,10 @@ class Settings(Frozen):
             "class_colors": tuple(owner.color_of(label) for owner, label in classes),
         }
 
+    def uses(self, name: str) -> bool:
+        """Whether a switch is on, and has any effect."""
+        return bool(getattr(self, name)) and self.applies(name)
+
     def applies(self, name: str) -> bool:
         """Whether a setting has any effect, given the others."""
         if any(name in method.parameters for method in METHODS.values()):

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from napari_fcm.core.coupling import Coupling
 from napari_fcm.core.filters import window_count
 from napari_fcm.core.kernels import sweep
 from napari_fcm.core.kernels.maths import LOG2_E
 from napari_fcm.core.layout import ROW, Lattice, over_tiles, packed_tiles
-from napari_fcm.core.methods import Coupling, Terms
+from napari_fcm.core.methods import Terms
 from napari_fcm.core.relay import relay
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Out

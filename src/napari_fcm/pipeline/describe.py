@@ -5,10 +5,6 @@ from importlib.metadata import version
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings
 
-_ADAPTIVE = (
-    "The method estimates the noise and removes it with a non-local mean (Buades et al. 2005) "
-    "before fuzzy c-means (Bezdek 1981)."
-)
 _PREPARATION = {
     "auto_mask": "a brain mask",
     "color": "a conversion to the {color} colour space",
@@ -23,7 +19,7 @@ _PREPARATION = {
 def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) -> str:
     """A paragraph with citations. `examples` and `fixes` are counts of voxels."""
     method, plain = METHODS[settings.method], Settings()
-    source = f"{settings.preset} preset" if method.self_tuning else method.source
+    source = f"{settings.preset} preset" if method.summary else method.source
     values = ", ".join(
         f"{name} = {value}"
         for name in ("m", *method.parameters)
@@ -39,10 +35,10 @@ def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) 
             f"Images were segmented into {settings.n_classes} classes with napari-fcm "
             f"{version('napari-fcm')}, using the {settings.method} method ({source}; {values})."
         ),
-        method.self_tuning and _ADAPTIVE,
+        method.summary,
         prepared and f"They were first prepared with {prepared}.",
         settings.bias and "A polynomial bias field of degree 4 was estimated and removed.",
-        method.self_tuning and settings.mixed and "Class centres were taken from unmixed voxels.",
+        settings.uses("mixed") and "Class centres were taken from unmixed voxels.",
         settings.distance == "mahalanobis"
         and "Distances were Mahalanobis distances (Gustafson and Kessel 1979).",
         (
