@@ -5,7 +5,7 @@ from pathlib import Path
 import imageio.v3 as iio
 import numpy as np
 import typer
-from common import case, heading, line, load, once
+from common import case, dice, heading, line, load
 from scipy import ndimage
 from skimage import color, filters
 from skimage.util import random_noise
@@ -31,19 +31,15 @@ def error(labels, truth):
     return f"{100 * (labels != truth)[truth > 0].mean():.2f}%"
 
 
-def dice(first, second):
-    return 2 * (first & second).sum() / (first.sum() + second.sum())
-
-
 def rician(image, sigma, seed=0):
     real, imaginary = np.random.default_rng(seed).normal(0, sigma, (2, *image.shape))
     return np.hypot(image + real, imaginary).astype(np.float32)
 
 
 @app.command()
-def cases(folder: Path, preset: str = "brain-t1"):
+def cases(folder: Path, preset: str = "brain"):
     """Any folder of NAME_image, NAME_mask and NAME_truth NIfTI files."""
-    heading("Case", "fcm", preset, "Other slices", "After teaching one slice")
+    heading("Case", "fcm", "Without the atlas", preset, "Other slices", "After teaching one slice")
     for path in sorted(folder.glob("*_image.nii*")):
         image, mask, truth, spacing = case(folder, name := path.name.rsplit("_image", 1)[0])
         layout = {"mask": mask, "spacing": spacing}
@@ -58,6 +54,7 @@ def cases(folder: Path, preset: str = "brain-t1"):
         line(
             name,
             error(plain.labels, truth),
+            error(fcm.segment(image, preset=preset, atlas="off", **layout).labels, truth),
             error(ours.labels, truth),
             error(ours.labels, rest),
             error(taught.labels, rest),
@@ -106,7 +103,7 @@ def contrasts(labels: Path):
         "t1": ((20, 45, 111, 148), 0.1 * x + 0.08 * y * z),
         "t2": ((40, 250, 122, 85), 0.1 * y - 0.08 * x * x),
     }
-    heading("Noise", "brain-t1", "brain-t2", "T1 + T2")
+    heading("Noise", "T1", "T2", "T1 + T2")
     for percent in (3, 9):
         t1, t2 = (
             rician(
@@ -117,9 +114,9 @@ def contrasts(labels: Path):
             for seed, (levels, field) in enumerate(tissues.values())
         )
         results = (
-            fcm.segment(t1, preset="brain-t1", mask=truth),
-            fcm.segment(t2, preset="brain-t2", mask=truth),
-            fcm.segment(np.stack([t1, t2]), preset="brain-t1", mask=truth, channel_axis=0),
+            fcm.segment(t1, preset="brain", mask=truth),
+            fcm.segment(t2, preset="brain", mask=truth),
+            fcm.segment(np.stack([t1, t2]), preset="brain", mask=truth, channel_axis=0),
         )
         line(f"{percent}%", *(error(result.labels, truth) for result in results))
 
@@ -128,7 +125,7 @@ def contrasts(labels: Path):
 def masks(head: Path, phantom: Path, colin: Path, colin_brain: Path):
     """BrainWeb's clean head with its crisp phantom, then Colin27 whole and stripped."""
     tissue = np.rint(load(phantom)[0])
-    heading("Head", "Dice", "Grey and white matter kept", "Seconds")
+    heading("Head", "Dice", "Grey and white matter kept")
     heads = [
         (f"BrainWeb, {n}% noise", rician(load(head)[0], 1.48 * n), np.isin(tissue, (1, 2, 3, 8)))
         for n in (3, 9)
@@ -140,7 +137,6 @@ def masks(head: Path, phantom: Path, colin: Path, colin_brain: Path):
             name,
             f"{dice(mask, brain):.3f}",
             kept,
-            f"{once(lambda image=image: fcm.brain_mask(image)):.2f}",
         )
 
 

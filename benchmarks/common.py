@@ -15,6 +15,8 @@ import nibabel as nib
 import numpy as np
 import psutil
 
+from napari_fcm.priors.registration import forget
+
 # The references and the window driver live with the tests.
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 COMMAND = [sys.executable, "-c", "from napari_fcm.cli import main; main()"]
@@ -40,15 +42,22 @@ def once(action):
     return time.perf_counter() - start
 
 
+def afresh(action):
+    """The time, with no registration remembered from an earlier call."""
+    forget()
+    return once(action)
+
+
 def seconds(action, repeats=5):
     """The median time, after one call that may compile."""
     action()
-    return statistics.median(once(action) for _ in range(repeats))
+    return statistics.median(afresh(action) for _ in range(repeats))
 
 
 @contextmanager
 def watching_memory(process=None):
     """Samples resident memory. Afterwards `peak` and `growth` are in bytes."""
+    forget()
     gc.collect()
     with suppress(OSError, AttributeError):  # Memory that glibc has kept would hide growth.
         ctypes.CDLL("libc.so.6").malloc_trim(0)
@@ -70,6 +79,10 @@ def watching_memory(process=None):
 
 def shell(*arguments):
     subprocess.run([*COMMAND, *map(str, arguments)], check=True, capture_output=True)
+
+
+def dice(first, second):
+    return 2 * (first & second).sum() / (first.sum() + second.sum())
 
 
 def heading(*cells):

@@ -16,7 +16,7 @@ import latency
 import napari
 import numpy as np
 import skfuzzy
-from common import heading, line, once, shell, watching_memory
+from common import afresh, heading, line, once, shell, watching_memory
 from window import Window
 
 import napari_fcm as fcm
@@ -52,7 +52,7 @@ def brain(shape):
         (phantom.image * (phantom.truth > 0))[None],
         phantom.truth,
         phantom.spacing,
-        {"preset": "brain-t1"},
+        {"preset": "brain"},
     )
 
 
@@ -151,8 +151,8 @@ def in_panel(window, folder, image, truth, spacing, options):
 
 def best(action):
     """Repeat all but the slowest, so that loading a kernel or a hiccup does not count."""
-    first = once(action)
-    return min([first, *(once(action) for _ in range(3 if first < 0.1 else int(first < 5)))])
+    first = afresh(action)
+    return min([first, *(afresh(action) for _ in range(3 if first < 0.1 else int(first < 5)))])
 
 
 def main():

@@ -124,7 +124,7 @@ def main():
     window = Window(napari.Viewer())
     window.canvas.native.setUpdatesEnabled(False)  # Leaves out the canvas's own drawing.
     measure(window, phantoms.patches((200, 200), noise=0.2), "general")  # loads the kernels
-    brain = measure(window, phantoms.head((181, 217, 181)), "brain-t1")
+    brain = measure(window, phantoms.head((181, 217, 181)), "brain")
     plane = measure(window, phantoms.patches((512, 512), noise=0.1), "general")
     heading("Milliseconds", "1 mm head", "Longest stall", "512 × 512", "Longest stall")
     for name in brain:

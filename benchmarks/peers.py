@@ -1,11 +1,10 @@
-"""Speed against scikit-fuzzy, NumPy and ANTs, and memory: python peers.py FOLDER CASE."""
+"""Speed against scikit-fuzzy and NumPy, and memory: python peers.py FOLDER CASE."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from functools import partial
-from importlib.util import find_spec
 
 import numpy as np
 import skfuzzy
@@ -54,30 +53,13 @@ def flicm_iteration():
     print(f"{time * 1e3:.0f} ms; reference {peer:.2f} s; {peer / time:.0f}x")
 
 
-def against_ants():
-    if find_spec("ants") is None:
-        return print("\nInstall antspyx to compare with ANTs.")
-    import ants
-
-    scan, region = (
-        ants.from_numpy(each.astype(np.float32), spacing=spacing) for each in (image, mask)
-    )
-
-    def pipeline():
-        corrected = ants.n4_bias_field_correction(scan, mask=region)
-        ants.atropos(a=corrected, x=region, i="kmeans[3]", m="[0.2,1x1x1]", c="[5,0]")
-
-    peer, time = once(pipeline), seconds(partial(ours, preset="brain-t1"))
-    return print(f"\nbrain-t1: {time:.3f} s; N4 + Atropos: {peer:.1f} s; {peer / time:.0f}x")
-
-
 def memory():
     heading("Peak memory growth", "MB", "Bytes per voxel")
     calls = {
         f"{name}, no mask": {"method": name, "mask": None, "max_iter": 5}
         for name in ("fcm", "fcm_s1", "flicm", "adaptive")
     }
-    for name, options in (calls | {"brain-t1": {"preset": "brain-t1"}}).items():
+    for name, options in (calls | {"brain": {"preset": "brain"}}).items():
         with watching_memory() as seen:
             ours(**options)
         line(name, f"{seen.growth / 1e6:.0f}", f"{seen.growth / image.size:.1f}")
@@ -85,10 +67,10 @@ def memory():
 
 def compilation():
     heading("First call", "Seconds, empty cache", "Seconds, cached")
-    for options in ("method='fcm'", "method='flicm'", "preset='brain-t1'"):
+    for options in ("method='fcm'", "method='flicm'", "preset='brain'"):
         script = (
             "import time, napari_fcm as fcm; from napari_fcm.analysis.phantoms import head\n"
-            "image = head((48, 80, 70)).image; start = time.perf_counter()\n"
+            "image = head((80, 101, 83)).image; start = time.perf_counter()\n"
             f"fcm.segment(image, {options}); print(f'{{time.perf_counter() - start:.1f}}')"
         )
         with tempfile.TemporaryDirectory() as cache:
@@ -102,6 +84,6 @@ def compilation():
             )
 
 
-for part in (against_scikit_fuzzy, flicm_iteration, memory, against_ants, compilation):
+for part in (against_scikit_fuzzy, flicm_iteration, memory, compilation):
     if part.__name__ in (sys.argv[3:] or [part.__name__]):
         part()

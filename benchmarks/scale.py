@@ -22,7 +22,9 @@ def brains(folder):
     image, mask = (
         next(Path(sys.argv[1]).glob(f"{sys.argv[2]}_{part}.nii*")) for part in ("image", "mask")
     )
-    copies = [shutil.copy(image, folder / f"{number}_{image.name}") for number in range(20)]
+    scan, copies = fcm.read(image), [folder / f"{number}.nii.gz" for number in range(20)]
+    for number, path in enumerate(copies):  # They differ, or one registration would serve all.
+        fcm.write(path, scan.channels[0] + np.float32(number / 100), scan)
 
     def segment(*inputs):
         shell(
@@ -31,7 +33,7 @@ def brains(folder):
             "--mask",
             mask,
             "--preset",
-            "brain-t1",
+            "brain",
             "--out",
             tempfile.mkdtemp(dir=folder),
         )

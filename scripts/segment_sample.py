@@ -14,4 +14,4 @@ scan = head_scans()[0]
 fcm.write(folder / "head.nii.gz", np.asarray(scan.channels[0]), scan)
 print(f"There is no display, so the sample is segmented into files in {folder}")
 print(f"The picture is {folder / 'head_overview.png'}", flush=True)
-main(["segment", str(folder / "head.nii.gz"), "--preset", "brain-t1", "--out", str(folder)])
+main(["segment", str(folder / "head.nii.gz"), "--preset", "brain", "--out", str(folder)])

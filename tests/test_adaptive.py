@@ -1,4 +1,4 @@
-"""The default method, the bias field, presets and brain masks, on generated images."""
+"""The default method, the bias field and presets, on generated images."""
 
 import numpy as np
 import pytest
@@ -16,31 +16,6 @@ def error(result, truth):
 
 def dice(first, second):
     return 2 * (first & second).sum() / (first.sum() + second.sum())
-
-
-def test_brain_preset_halves_plain_fcms_error():
-    head = phantoms.head((80, 100, 84), noise=0.07, bias=0.4)
-    layout = {"mask": head.truth, "spacing": head.spacing}
-    result = fcm.segment(head.image, preset="brain-t1", **layout)
-    assert (
-        error(result, head.truth)
-        < error(fcm.segment(head.image, method="fcm", **layout), head.truth) / 2
-    )
-    assert [result.settings.name(k) for k in (1, 2, 3)] == ["CSF", "Grey matter", "White matter"]
-    assert fcm.Settings().name(1) == "Class 1"
-
-
-def test_t2_and_t1_with_t2_number_the_tissues_alike(head):
-    rng = np.random.default_rng(0)
-    t2 = ndimage.gaussian_filter(np.array([0, 3.0, 1.7, 1])[head.truth], 0.45) + rng.normal(
-        0, 0.07, head.truth.shape
-    )
-    layout = {"mask": head.truth, "spacing": head.spacing}
-    t1_error = error(fcm.segment(head.image, preset="brain-t1", **layout), head.truth)
-    both = fcm.segment(np.stack([head.image, t2]), preset="brain-t1", channel_axis=0, **layout)
-    assert error(both, head.truth) < t1_error + 0.01
-    assert error(fcm.segment(t2, preset="brain-t2", **layout), head.truth) < t1_error + 0.02
-    assert both.bias_field.shape == (2, *head.truth.shape)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -108,37 +83,19 @@ def test_fluorescence_keeps_one_large_object_whole():
     assert dice(fcm.segment(image, preset="fluorescence").labels == 2, truth) > 0.97
 
 
-@pytest.mark.parametrize("unit", [1, 1e-3])
-def test_brain_mask_leaves_out_the_scalp(head, unit):
-    mask = fcm.brain_mask(head.image, np.multiply(head.spacing, unit))
-    assert mask.dtype == bool
-    assert dice(mask, head.truth > 0) > 0.93
-    assert mask[head.truth > 1].mean() > 0.99
-    assert not (mask & (head.truth == 0) & (head.image > 600)).any()
-
-
-def test_a_brain_preset_tells_stripped_scans_from_whole_heads(head):
-    stripped = fcm.segment(head.image * (head.truth > 0), preset="brain-t1", spacing=head.spacing)
-    assert np.array_equal(stripped.labels > 0, head.truth > 0)
-    zeroed_air = np.where(ndimage.binary_fill_holes(head.image > 300), head.image, 0)
-    for image in (head.image, zeroed_air):
-        labels = fcm.segment(image, preset="brain-t1", spacing=head.spacing).labels
-        assert not labels[(head.truth == 0) & (image > 600)].any()
-
-
-def test_z_scored_and_single_slices_of_a_stripped_scan_keep_the_whole_brain(head):
-    brain = head.truth > 0
-    scores = (head.image - head.image[brain].mean()) / head.image[brain].std() * brain
-    raw, scored = (
-        fcm.segment(each, preset="brain-t1", spacing=head.spacing)
-        for each in (head.image * brain, scores)
-    )
-    assert np.array_equal(scored.labels > 0, brain)
-    assert error(scored, head.truth) < error(raw, head.truth) + 0.01
-    for index in range(14, 52, 4):
-        assert np.array_equal(
-            fcm.segment((head.image * brain)[index], preset="brain-t1").labels > 0, brain[index]
-        )
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_class_without_a_peak_neither_climbs_nor_deserts(mirrored):
+    """A thin class is all mixed voxels: a slope that rises to its neighbour's peak."""
+    rng = np.random.default_rng(0)
+    thin = 60 - 45 * rng.beta(1, 2, 1200)
+    values = np.sort(np.r_[thin, rng.normal(62, 7, 5000), rng.normal(95, 4, 3800)])
+    image, quantiles = values.reshape(100, 100), np.array([0.05, 0.4, 0.88])
+    if mirrored:
+        image, quantiles = 110 - image, 1 - quantiles[::-1]
+    result = fcm.segment(image, mixed=True, start_quantiles=tuple(quantiles), smoothing=0)
+    centres = 110 - result.centers[::-1, 0] if mirrored else result.centers[:, 0]
+    assert 30 < centres[0] < 48
+    np.testing.assert_allclose(centres[1:], [62, 95], atol=2)
 
 
 def test_fluorescence_ignores_a_blank_border():

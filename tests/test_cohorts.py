@@ -43,7 +43,7 @@ def test_one_scan_gives_the_named_files_and_replays(tmp_path, head):
         == 0
     )
     saved = json.loads((tmp_path / "a" / "scan_settings.json").read_text())
-    assert (saved["format_version"], saved["package_version"]) == (1, fcm.__version__)
+    assert (saved["format_version"], saved["package_version"]) == (2, fcm.__version__)
     assert saved["input"]["sha256"] == hashlib.sha256(scan.read_bytes()).hexdigest()
     labels = labels_in(tmp_path / "a" / "scan_labels.nii.gz")
     assert [(row["input"], row["name"], int(row["voxels"])) for row in table(tmp_path / "a")] == [

@@ -33,9 +33,11 @@ def test_every_method_is_described():
 
 
 @pytest.mark.skipif(not shutil.which("uv"), reason="builds with uv")
-def test_the_wheel_holds_the_manifest_and_the_report(tmp_path):
+def test_the_wheel_holds_the_manifest_the_report_and_the_atlas(tmp_path):
     subprocess.run(["uv", "build", "--quiet", "--out-dir", tmp_path, ROOT], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {"napari_fcm_manifest/napari.yaml", "napari_fcm/batch/report.html"} <= set(
             wheel.namelist()
         )
+        data = [each.file_size for each in wheel.infolist() if each.filename.endswith(".npz")]
+    assert len(data) == 2 and sum(data) < 2e6

@@ -393,7 +393,7 @@ def test_settings_as_windows_editors_save_them(tmp_path, encoding):
         (b'{"m": 2, "m": 3}', "m is given twice"),
         (b'{"classes": 3}', "no setting named classes"),
         (b'{"class_names": ["Por\xe9"]}', "UTF-8"),
-        (b'{"format_version": 2, "settings": {}}', "format version 2"),
+        (b'{"format_version": 3, "settings": {}}', "format version 3"),
         (b"[]", "one object"),
     ],
 )

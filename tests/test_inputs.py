@@ -32,7 +32,7 @@ def test_m_near_one_gives_finite_hard_memberships(flat, method, top):
         ({"spacing": (1, 0)}, "spacing must be above 0"),
         ({"spacing": (1, 1, 1)}, "spacing needs 2 values"),
         ({"method": "fmc"}, "choose one of adaptive"),
-        ({"preset": "brain"}, "brain-t1"),
+        ({"preset": "brian"}, "brain-t1"),
         ({"aplha": 2}, "no setting named aplha"),
         ({"init": "best"}, "init is 'best'"),
         ({"init": [0, 1], "n_classes": 3}, "2 entries for 3 classes"),

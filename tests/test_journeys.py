@@ -10,6 +10,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import tifffile
+from heads import write_head
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
@@ -34,18 +35,16 @@ def close_layers(window):
 
 def test_a_scan_from_opening_to_a_corrected_table_by_mouse_and_keys(window, tmp_path):
     head = phantoms.head()
-    image, lesion = head.image.copy(), np.s_[26:33, 60:72, 92:104]
+    image, lesion = head.image.copy(), np.s_[24:31, 81:93, 44:56]
     image[lesion] = np.random.default_rng(0).normal(830, 30, image[lesion].shape)
-    path = write_nifti(
-        tmp_path / "t1.nii.gz", image.T[::-1, ::-1, ::-1], np.diag([*head.spacing[::-1], 1])
-    )
+    path = write_head(tmp_path / "t1.nii.gz", head, image)
     window.open(path)
-    labels = window.segment(preset="brain-t1")
+    labels = window.segment(preset="brain")
     automatic = labels.data.copy()
 
     window.key(Qt.Key.Key_Period)
     z, y, x = window.document.source.index_at(window.viewer.dims.point)
-    assert 26 <= z < 33 and 60 <= y < 72 and 92 <= x < 104
+    assert 24 <= z < 31 and 81 <= y < 93 and 44 <= x < 56
 
     window.click("Add a hand-drawn class")
     window.click("Smart fix")

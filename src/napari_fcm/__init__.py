@@ -2,7 +2,6 @@
 
 from importlib.metadata import version
 
-from napari_fcm.analysis.brain import brain_mask
 from napari_fcm.analysis.doubt import doubtful_regions, uncertainty
 from napari_fcm.analysis.lookalike import similar_region
 from napari_fcm.analysis.regions import regions
@@ -11,6 +10,7 @@ from napari_fcm.batch.blocks import segment_blocks
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.io.files import read, write
+from napari_fcm.pipeline.brains import brain_mask
 from napari_fcm.pipeline.compare import compare
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.run import segment

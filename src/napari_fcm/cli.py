@@ -21,6 +21,7 @@ import napari_fcm as fcm
 from napari_fcm.batch.cohort import cohort_job, subjects_of
 from napari_fcm.batch.subject import Plan
 from napari_fcm.core.errors import InputError, explained
+from napari_fcm.core.kernels.compiler import COMPILING
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings, choices_of, group_of
 from napari_fcm.core.types import Job, Out, Progress, finish
@@ -29,7 +30,7 @@ from napari_fcm.io.record import Layout, Record, read_record
 from napari_fcm.io.tables import Row, write_csv
 from napari_fcm.pipeline.compare import compare_job
 from napari_fcm.pipeline.passes import Pass
-from napari_fcm.pipeline.run import COMPILING, first_run
+from napari_fcm.pipeline.run import first_run
 
 app = typer.Typer(
     help="Fuzzy c-means segmentation. With no command, or only an image, it opens napari.",
@@ -158,15 +159,22 @@ def segment(
     unit: Annotated[Literal["nm", "um", "mm"], typer.Option(help="The voxel size's unit.")] = "um",
     memberships: Annotated[bool, typer.Option(help="Write the memberships too.")] = True,
     dicom_seg: Annotated[bool, typer.Option("--dicom-seg", help="Also write DICOM-SEG.")] = False,
+    corrected: Annotated[
+        bool, typer.Option("--corrected", help="Also write the image without its bias field.")
+    ] = False,
     scheduler: Annotated[str | None, typer.Option(help="The address of a Dask cluster.")] = None,
     settings_file: SettingsFile = None,
     **overrides: Any,
 ) -> None:
     """Segment images, and write labels, memberships, settings, volumes.csv and report.html.
 
+    A brain preset adds the mask, the structures and structures.csv.
+
     Run it again to resume. Results that were corrected by hand are never overwritten.
     """
     settings, record = _settings(settings_file, overrides)
+    if corrected and not settings.bias:
+        raise typer.BadParameter("--corrected needs --bias, or a preset that has it")
     layout = record.layout if record else Layout()
     if voxel_size:
         try:
@@ -180,7 +188,7 @@ def segment(
         settings=settings, slice_axes="thickest" if slices else record.slice_axes if record else ()
     )
     replay = (record, settings_file.absolute().parent) if record and settings_file else None
-    plan = Plan(step, layout, replay, memberships, dicom_seg, scheduler)
+    plan = Plan(step, layout, replay, memberships, dicom_seg, scheduler, corrected)
     outcomes = _run(cohort_job(subjects_of(inputs, mask or (), channel or ()), out, plan))
     for outcome in outcomes:
         _messages.print(" ".join([f"{outcome.subject.name}: {outcome.status}.", *outcome.notes]))

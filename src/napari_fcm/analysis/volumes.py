@@ -50,17 +50,26 @@ def tally(labels: Array, memberships: Array, intensity: Array, fixes: Array | No
     return sums
 
 
+def _known_unit(unit: str | None) -> str | None:
+    unit = "µm" if unit in ("um", "μm") else unit
+    if unit is not None and unit not in MILLIMETRES:
+        raise InputError(f"The unit is {unit!r}; choose one of {', '.join(MILLIMETRES)}.")
+    return unit
+
+
+def millilitres_of(spacing: Sequence[float], unit: str | None) -> float | None:
+    """A voxel's volume, if it has three axes and a unit."""
+    if (unit := _known_unit(unit)) is None or len(spacing) != 3:
+        return None
+    return math.prod(step * MILLIMETRES[unit] for step in spacing) / 1000
+
+
 def class_volumes(
     sums: Array, settings: Settings, spacing: Sequence[float], unit: str | None
 ) -> list[ClassVolume]:
     """A row for each fitted class that is not merged away, and for each hand-drawn one."""
-    unit = "µm" if unit in ("um", "μm") else unit
-    if unit is not None and unit not in MILLIMETRES:
-        raise InputError(f"The unit is {unit!r}; choose one of {', '.join(MILLIMETRES)}.")
-    voxel = math.prod(spacing) if unit else None
-    millilitres = None
-    if unit and len(spacing) == 3:
-        millilitres = math.prod(step * MILLIMETRES[unit] for step in spacing) / 1000
+    unit = _known_unit(unit)
+    voxel, millilitres = math.prod(spacing) if unit else None, millilitres_of(spacing, unit)
     fitted = settings.fitted_labels
     return [
         ClassVolume(

@@ -22,6 +22,7 @@ from napari_fcm.core.threads import chunks
 from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.io.atomic import staged
 from napari_fcm.io.grid import Grid
+from napari_fcm.pipeline.brains import with_anatomy
 from napari_fcm.pipeline.corrections import dense, merged, pin
 from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.run import split_arguments
@@ -49,6 +50,13 @@ def _obstacle(inputs: Inputs, settings: Settings) -> str | None:
     if settings.auto_mask != "none" and inputs.mask is None:
         return "Finding the brain needs the whole image. Give a mask."
     return None
+
+
+def ready_for_blocks(inputs: Inputs, settings: Settings) -> Job[Inputs]:
+    """Refuse what blocks cannot do, and register the atlas if the settings ask for it."""
+    if obstacle := _obstacle(inputs, settings):
+        raise InputError(f"This image is too large for memory, and is done in blocks. {obstacle}")
+    return (yield from with_anatomy(inputs, settings))
 
 
 def fit_sample(inputs: Inputs, settings: Settings, voxels: int, patch: int) -> Job[Segmenter]:
@@ -125,8 +133,7 @@ def blocks_job(
 
     if inputs.frame_axes != grid.time_axes:
         raise InputError("An image this large is segmented as a volume, not slice by slice.")
-    if obstacle := _obstacle(inputs, settings):
-        raise InputError(f"This image is too large for memory, and is done in blocks. {obstacle}")
+    inputs = yield from ready_for_blocks(inputs, settings)
     blocks, fitted = _blocks(grid), FIT_VOXELS // len(inputs.channels)
     at_once = max(fitted, LOCAL_TASKS * math.prod(at.stop - at.start for at in blocks[0]))
     require_memory(

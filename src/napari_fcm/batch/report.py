@@ -62,10 +62,12 @@ def _entry(path: Path, record: Record) -> Entry:
         try:
             volumes = _recounted(record, labels)
             entry.flags.append("The labels have changed since the picture was drawn.")
+            if record.structures:
+                entry.flags.append("Open and save the result to count its structures again.")
         except InputError as error:
             volumes = ()
             entry.flags.append(f"The labels have changed, and cannot be counted. {error}")
-        entry.record = record.model_copy(update={"volumes": volumes})
+        entry.record = record.model_copy(update={"volumes": volumes, "structures": ()})
     return entry
 
 
@@ -124,10 +126,10 @@ def _set_aside(path: Path) -> None:
 def write_summary(
     folder: Path, failures: Mapping[str, str] | None = None, mended: str | None = None
 ) -> None:
-    """Write volumes.csv and report.html.
+    """Write volumes.csv and report.html, and structures.csv if there are brains.
 
     Without `failures`, the last batch's stay listed, but for an input that was `mended` since.
-    A file of either name that is not as we left it is the user's, and is renamed.
+    A file of such a name that is not as we left it is the user's, and is renamed.
     """
     from jinja2 import Environment
 
@@ -135,20 +137,26 @@ def write_summary(
     if failures is None:
         failures = {name: why for name, why in last_failures(folder).items() if name != mended}
     found = entries(folder)
-    for path in (table, report):
+    # A failed input's files are from another image or other settings.
+    current = [each for each in found if each.record.name not in failures]
+    structures = folder / "structures.csv"
+    ours = [table, report]
+    if structures.name in state or any(each.record.structures for each in current):
+        ours.append(structures)
+    for path in ours:
         if path.exists() and files.digest(path) != state.get(path.name):
             _set_aside(path)
-    rows = [
-        {"input": each.record.name, **row, "result": each.stem}
-        for each in found
-        if each.record.name not in failures  # Its files are from another image or other settings.
-        for row in each.record.volumes
-    ]
-    write_csv(table, rows, ("input", "label", "name", "voxels", "volume_ml"))
+    for path in set(ours) - {report}:
+        rows = [
+            {"input": each.record.name, **row, "result": each.stem}
+            for each in current
+            for row in getattr(each.record, path.stem)
+        ]
+        write_csv(path, rows, ("input", "label", "name", "voxels", "volume_ml"))
     page = (package_files(__package__) / "report.html").read_text(encoding="utf-8")
     write_text(
         report,
         Environment(autoescape=True).from_string(page).render(entries=found, failures=failures),
     )
-    hashes = {path.name: files.digest(path) for path in (table, report)}
+    hashes = {path.name: files.digest(path) for path in ours}
     write_text(folder / _STATE, json.dumps({"failures": failures, **hashes}))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from napari_fcm.batch.blocks import blocks_job, is_oversized
+from napari_fcm.batch.blocks import blocks_job, is_oversized, ready_for_blocks
 from napari_fcm.core.checks import as_mask
 from napari_fcm.core.errors import InputError, explained
 from napari_fcm.core.types import Job, finish
@@ -40,6 +40,7 @@ class Plan:
     memberships: bool = True
     dicom_seg: bool = False
     scheduler: str | None = None
+    corrected: bool = False
 
     def replays(self, sha256: str) -> bool:
         saved = self.replay[0].input if self.replay else None
@@ -83,6 +84,7 @@ def _request(subject: Subject, plan: Plan, sha256: str) -> str:
         plan.layout.model_dump_json(),
         plan.memberships,
         plan.dicom_seg,
+        plan.corrected,
     )
     return hashlib.sha256(
         repr((sha256, asked, [path and files.digest(path) for path in marks])).encode()
@@ -123,20 +125,33 @@ def subject_job(subject: Subject, to: Destination, plan: Plan) -> Job[Outcome]:
         about: dict[str, Any] = {"name": subject.name, "request_sha256": request}
         inputs = work.passes[-1].framed(work.inputs())
         if is_oversized(inputs, work.settings):
+            if plan.corrected:
+                raise InputError("An image this large is done in blocks, with no corrected image.")
+            inputs = yield from ready_for_blocks(inputs, work.settings)
             with saving(work, to, ".ome.zarr", memberships=plan.memberships) as paths:
                 targets, grid = (paths.labels, paths.memberships), work.source.grid
                 fit, sums = yield from blocks_job(
                     inputs, grid, work.settings, targets, plan.scheduler
                 )
                 record = paths.describe(
-                    fit, grid.show(files.read(paths.labels).channels[0]), sums, **about
+                    fit,
+                    grid.show(files.read(paths.labels).channels[0]),
+                    sums,
+                    inputs.notes,
+                    **about,
                 )
         else:
             result = yield from work.automatic()
             if work.fixes is not None:
                 result = result.fixed(work.fixes, in_place=True)
             record = save(
-                work, result, to, memberships=plan.memberships, dicom_seg=plan.dicom_seg, **about
+                work,
+                result,
+                to,
+                memberships=plan.memberships,
+                dicom_seg=plan.dicom_seg,
+                corrected=plan.corrected,
+                **about,
             )
         return Outcome(subject, to, "done", record.warnings)
     except Exception as error:  # One subject must not end the batch.

@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_fcm.core import starts
 from napari_fcm.core.distances import squared_distances
-from napari_fcm.core.layout import Voxels, pack
+from napari_fcm.core.layout import Voxels
 from napari_fcm.core.polynomial import Basis, Positions, combine, least_squares
 from napari_fcm.core.probes import Probes
 from napari_fcm.core.purity import PureSample
@@ -15,7 +15,7 @@ from napari_fcm.core.settings import Settings
 from napari_fcm.core.threads import voxel_by_voxel
 from napari_fcm.core.types import Array, Job, Progress
 
-_DEGREE = 4
+DEGREE = 4
 _FIRST_DEGREE = 3
 _PAIRS = 12_000
 _BIN = 0.01
@@ -39,9 +39,10 @@ class BiasField:
         fields = [self.basis.evaluate(row, positions) for row in self.coefficients]
         return [np.clip(field, *_GAIN_LIMITS, out=field) for field in fields]
 
-    def correct(self, voxels: Voxels, positions: Positions, zero: Array) -> Voxels:
-        gain = pack(self.gain(positions), voxels.mask)
-        return voxels.holding(voxel_by_voxel(partial(_divide, zero=zero), voxels.values, gain))
+
+def removed(voxels: Voxels, gain: Array, zero: Array) -> Voxels:
+    """Divide by a packed gain, about each channel's `zero`."""
+    return voxels.holding(voxel_by_voxel(partial(_divide, zero=zero), voxels.values, gain))
 
 
 def _divide(values: Array, gain: Array, zero: Array) -> Array:
@@ -141,17 +142,17 @@ class _Fitter:
         """Alternate the classes' levels and a robust fit of the gain, of rising degree."""
         centres = starts.automatic(corrected.even, settings)
         anatomy = np.zeros(len(self._zero))
-        for stage in range(first_degree, _DEGREE + 2):
-            yield Progress("Fitting the bias field", stage, _DEGREE + 1)
+        for stage in range(first_degree, DEGREE + 2):
+            yield Progress("Fitting the bias field", stage, DEGREE + 1)
             terms = int(np.count_nonzero(self._degrees <= stage))
-            last = stage > _DEGREE
+            last = stage > DEGREE
             for _ in range(_ROUNDS):
                 centres = corrected.climb(corrected.climb(centres))
                 nearest = squared_distances(corrected.flat, centres).argmin(axis=0)
                 residuals = corrected.flat - centres.T.astype(np.float32)[:, nearest]
                 weights = _robust(np.sqrt(np.square(residuals).sum(axis=0)))
                 levels = (centres - self._zero).T.astype(np.float32)[:, nearest]
-                if stage == _DEGREE:
+                if stage == DEGREE:
                     groups = self._cells * len(centres) + nearest
                     anatomy[:] = [
                         _anatomy(*pair, weights, groups)
@@ -170,8 +171,8 @@ def fit(
     probes: Probes, mask: Array, positions: Positions, zero: Array, settings: Settings
 ) -> Job[BiasField]:
     """Fit from a level start, and from the slopes if they do better. Keep the sharper."""
-    basis = Basis.over(mask, positions, _DEGREE)
-    sample = PureSample.of(probes)
+    basis = Basis.over(mask, positions, DEGREE)
+    sample, settings = PureSample.of(probes), starts.oriented(settings, probes)
     fitter = _Fitter(sample, basis, positions, zero)
     found = [(yield from fitter.refine(sample, 1, settings))]
     levelled = fitter.corrected(_from_slopes(probes, basis, positions, zero), logarithmic=True)

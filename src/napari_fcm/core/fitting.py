@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_fcm.core import bias, noise, starts
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.guide import Guide
 from napari_fcm.core.layout import Voxels, sample_ranks
 from napari_fcm.core.methods import METHODS, Terms, blend
 from napari_fcm.core.model import Conditioning, Model
@@ -61,7 +62,11 @@ def _sample_ranks(values: Array, n_classes: int) -> Array:
 
 
 def condition(
-    raw: Voxels, positions: Positions, settings: Settings, scaling: Scaling | None = None
+    raw: Voxels,
+    positions: Positions,
+    settings: Settings,
+    guide: Guide | None,
+    scaling: Scaling | None = None,
 ) -> Job[tuple[Conditioning, Terms]]:
     """Measure the scale, noise and bias field, and compute the method's terms."""
     method, rescale = METHODS[settings.method], False
@@ -83,26 +88,24 @@ def condition(
     conditioning = Conditioning(settings, scaling, found)
     if method.denoise:
         voxels = yield from method.denoise(voxels, found, settings.smoothing)
-    if settings.bias:
+    if settings.bias and guide is None:
         clean = voxels if method.denoise else (yield from noise.denoise(voxels, found, 1))
         field = yield from bias.fit(
             Probes(clean, _PROBES), raw.mask, positions, scaling.zero, settings
         )
         conditioning = replace(conditioning, field=field)
     yield Progress("Filtering")
-    return conditioning, conditioning.corrected_terms(voxels, positions)
+    return conditioning, conditioning.corrected_terms(voxels, positions, guide)
 
 
-def _starts(sample: Array, conditioning: Conditioning) -> list[Classes]:
-    settings, channels = conditioning.settings, len(sample)
+def _starts(sample: Array, scaling: Scaling, settings: Settings) -> list[Classes]:
+    channels = len(sample)
     if isinstance(settings.init, str):
         centres = starts.searched(sample, settings)
     elif any(len(centre) != channels for centre in settings.init):
         raise InputError(f"Each centre in init needs {channels} values, one per channel.")
     else:
-        centres = [
-            conditioning.scaling.to_scaled(np.array(settings.init)).clip(-FARTHEST, FARTHEST)
-        ]
+        centres = [scaling.to_scaled(np.array(settings.init)).clip(-FARTHEST, FARTHEST)]
     metric = None
     if settings.distance == "mahalanobis" and channels > 1:
         metric = np.tile(np.eye(channels), (settings.n_classes, 1, 1))
@@ -144,25 +147,34 @@ def _without_sampling_error(
     return outcome.classes if outcome.converged else replace(start, centres=start.centres + pull)
 
 
-def fit(raw: Voxels, positions: Positions, settings: Settings) -> Job[Fit]:
+def fit(raw: Voxels, positions: Positions, settings: Settings, guide: Guide | None) -> Job[Fit]:
     """Fit the classes. A large image converges on a sample first, and then needs few passes."""
     ranks = _sample_ranks(raw.values, settings.n_classes)
-    conditioning, terms = yield from condition(raw, positions, settings)
+    conditioning, terms = yield from condition(raw, positions, settings, guide)
     count, where = raw.count, raw.holding(np.empty((0, 0), np.float32))
     del raw
     method = conditioning.method
     update: Update = weighted_means
     few: Terms = [(weight, values.take(ranks, axis=1)) for weight, values in terms]
-    sample = blend(few)
-    candidates = _starts(sample, conditioning)
-    if settings.uses("mixed"):
-        update = PureSample.of(Probes(where.holding(terms[0][1]), _PROBES)).update
+    sample, factor = blend(few), count / len(ranks)
+    unit = 1 if method.gaussian_kernel else float(conditioning.scaling.scale[0]) ** 2
+    if guide is not None:
+        classes = Classes(conditioning.scaling.to_scaled(guide.centres))
+        objective = conditioning.sweeper(few).step(classes)[1] * factor * unit
+        model = Model(conditioning, classes, sample)
+        return Fit(model, terms, where, ranks, (objective,), True, None)
+    if settings.uses("mixed") or settings.order == "csf-first":
+        probes = Probes(where.holding(terms[0][1]), _PROBES)
+        settings = starts.oriented(settings, probes)
+        update = PureSample.of(probes).update if settings.uses("mixed") else update
+        del probes
+    candidates = _starts(sample, conditioning.scaling, settings)
     sampled_first = count > SAMPLE and isinstance(settings.init, str)
     if method.sample_only or sampled_first:
         outcome, sample_sweeper = yield from _best(
             lambda: conditioning.sweeper(few), candidates, settings, update, "Fitting a sample"
         )
-    u, factor = None, count / len(ranks)
+    u = None
     if not method.sample_only:
         if not sampled_first:
             outcome, sweeper = yield from _best(
@@ -178,14 +190,12 @@ def fit(raw: Voxels, positions: Positions, settings: Settings) -> Job[Fit]:
     order = starts.label_order(outcome.classes.centres, settings)
     if u is not None:
         _reorder_rows(u, order)
-    if not method.gaussian_kernel:
-        factor *= float(conditioning.scaling.scale[0]) ** 2
     return Fit(
         Model(conditioning, outcome.classes.reordered(order), sample),
         terms,
         where,
         ranks,
-        tuple(objective * factor for objective in outcome.objectives),
+        tuple(objective * (factor * unit) for objective in outcome.objectives),
         outcome.converged,
         None if u is None else conditioning.finished(u, where),
     )

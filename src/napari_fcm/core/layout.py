@@ -21,13 +21,9 @@ TILES_PER_TASK = 64
 _VOXELS_PER_SLAB = 1 << 20
 
 
-def _slabs(mask: Array) -> list[slice]:
-    return chunks(len(mask), max(1, _VOXELS_PER_SLAB * len(mask) // max(mask.size, 1)))
-
-
-def _packed_slabs(mask: Array) -> list[tuple[slice, slice]]:
+def packed_slabs(mask: Array, voxels: int = _VOXELS_PER_SLAB) -> list[tuple[slice, slice]]:
     """Slabs along the first axis, each with its range in the packed order."""
-    slabs = _slabs(mask)
+    slabs = chunks(len(mask), max(1, voxels * len(mask) // max(mask.size, 1)))
     ends = np.cumsum([0] + [np.count_nonzero(mask[slab]) for slab in slabs]).tolist()
     return [(slab, slice(*ends[i : i + 2])) for i, slab in enumerate(slabs)]
 
@@ -43,7 +39,7 @@ def contiguous(mask: Array) -> Array:
 
 def pack(rows: Sequence[Array] | Array, mask: Array) -> Array:
     """Gather the masked voxels of each row, whatever its memory order."""
-    slabs = _packed_slabs(mask)
+    slabs = packed_slabs(mask)
     packed = np.empty((len(rows), slabs[-1][1].stop), rows[0].dtype.newbyteorder("="))
 
     def gather(part: tuple[slice, slice]) -> None:
@@ -66,7 +62,7 @@ def unpack(packed: Array, mask: Array) -> Array:
         for row, out in zip(packed, dense, strict=True):
             out[slab][mask[slab]] = row[span]
 
-    parallel_map(scatter, _packed_slabs(mask))
+    parallel_map(scatter, packed_slabs(mask))
     return dense
 
 
@@ -80,7 +76,7 @@ def locate(mask: Array, ranks: Array) -> Array:
         found: Array = np.flatnonzero(flat[slab])[ranks[low:high] - span.start] + slab.start
         return found
 
-    return np.concatenate(parallel_map(find, _packed_slabs(flat)))
+    return np.concatenate(parallel_map(find, packed_slabs(flat)))
 
 
 def sample_ranks(count: int, size: int) -> Array:

@@ -1,25 +1,30 @@
 """A fitted model: all that is needed to label an image, or any block of it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from napari_fcm.core import bias
 from napari_fcm.core import noise as noises
-from napari_fcm.core.bias import BiasField
 from napari_fcm.core.coupling import Coupling
-from napari_fcm.core.distances import centre_gaps
+from napari_fcm.core.distances import centre_gaps, squared_distances
+from napari_fcm.core.guide import Guide
 from napari_fcm.core.kernels import sweep
-from napari_fcm.core.layout import Neighbourhood, Voxels
-from napari_fcm.core.methods import METHODS, Method, Terms
+from napari_fcm.core.layout import Neighbourhood, Voxels, pack
+from napari_fcm.core.methods import METHODS, Method, Terms, blend
 from napari_fcm.core.polynomial import Positions
 from napari_fcm.core.scaling import Scaling
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.solver import hold_still, iterate
 from napari_fcm.core.sweeper import Classes, Sweeper
-from napari_fcm.core.threads import chunks, parallel_map
+from napari_fcm.core.threads import chunks, parallel_map, voxel_by_voxel
 from napari_fcm.core.types import Array, Job, Progress
 
 _SIGMA_OF_RANGE = 0.6
+# Of the smallest squared gap between centres. Without it, a voxel that lies on any centre would be
+# sure of its class, however narrowly the priors had chosen that.
+_FLOOR_UNDER_PRIORS = 0.02
 
 
 @dataclass(frozen=True)
@@ -29,29 +34,33 @@ class Conditioning:
     settings: Settings
     scaling: Scaling
     noise: noises.Noise
-    field: BiasField | None = None
+    field: bias.BiasField | None = None
 
     @property
     def method(self) -> Method:
         return METHODS[self.settings.method]
 
-    def corrected_terms(self, voxels: Voxels, positions: Positions) -> Terms:
-        if self.field is not None:
-            voxels = self.field.correct(voxels, positions, self.scaling.zero)
+    def corrected_terms(self, voxels: Voxels, positions: Positions, guide: Guide | None) -> Terms:
+        if guide is not None and self.settings.bias:
+            zero = self.scaling.to_scaled(guide.zero)
+            voxels = bias.removed(voxels, guide.gain(voxels.mask, positions), zero)
+        elif self.field is not None:
+            gain = pack(self.field.gain(positions), voxels.mask)
+            voxels = bias.removed(voxels, gain, self.scaling.zero)
         return self.method.terms(voxels, self.settings)
 
-    def terms(self, raw: Voxels, positions: Positions) -> Job[Terms]:
+    def terms(self, raw: Voxels, positions: Positions, guide: Guide | None) -> Job[Terms]:
         """The images that the costs are computed on."""
         voxels = raw.holding(self.scaling.scaled(raw.values))
         if self.method.denoise:
             voxels = yield from self.method.denoise(voxels, self.noise, self.settings.smoothing)
-        return self.corrected_terms(voxels, positions)
+        return self.corrected_terms(voxels, positions, guide)
 
     def coupling(self, grid: Neighbourhood) -> Coupling | None:
         couple = self.method.coupling
         return None if couple is None else couple(grid, self.settings, self.noise.variance)
 
-    def sweeper(self, terms: Terms, where: Voxels | None = None) -> Sweeper:
+    def sweeper(self, terms: Terms, where: Voxels | None = None, **costs: Any) -> Sweeper:
         """A sweeper for this method. Without `where`, voxels have no neighbours."""
         sigma = None
         if self.method.gaussian_kernel:
@@ -60,7 +69,9 @@ class Conditioning:
         if where is None:
             return Sweeper(terms, self.settings, sigma=sigma)
         coupling = self.coupling(where.neighbourhood)
-        return Sweeper(terms, self.settings, sigma=sigma, mask=where.mask, coupling=coupling)
+        return Sweeper(
+            terms, self.settings, sigma=sigma, mask=where.mask, coupling=coupling, **costs
+        )
 
     def finished(self, u: Array, where: Voxels) -> Array:
         finish = self.method.finish
@@ -125,16 +136,29 @@ class Model:
         sweeper.step(self.balanced)
         return sweeper.take_memberships()
 
-    def memberships(self, terms: Terms, where: Voxels) -> Job[Array]:
-        """Packed memberships for these classes, which stay as they are."""
+    def _priors(self, terms: Terms, costs: Array) -> Array:
+        """What must be added to the distances, for them to become a guide's `costs`."""
+        centres = self.classes.centres
+        return voxel_by_voxel(
+            lambda values, whole: whole - squared_distances(values, centres), blend(terms), costs
+        )
+
+    def memberships(self, terms: Terms, where: Voxels, costs: Array | None) -> Job[Array]:
+        """Packed memberships for these classes, which stay as they are. `costs` are a guide's."""
         yield Progress("Labelling")
         terms, settings = self._bounded(terms), self.settings
         vote, floor = self._vote(where.neighbourhood)
+        priors = None
+        if costs is not None:
+            priors = self._priors(terms, costs)
+            floor += _FLOOR_UNDER_PRIORS * float(centre_gaps(self.classes.centres).min())
         if vote is None:
-            sweeper = self.conditioning.sweeper(terms, where)
+            sweeper = self.conditioning.sweeper(terms, where, floor=floor, priors=priors)
             rounds = settings.max_iter if self.conditioning.method.coupling else 1
         else:
-            sweeper = Sweeper(terms, settings, floor=floor, mask=where.mask, coupling=vote)
+            sweeper = Sweeper(
+                terms, settings, floor=floor, mask=where.mask, coupling=vote, priors=priors
+            )
             rounds = noises.vote_rounds(vote)
         until = {"stop": "memberships", "max_iter": rounds, "tol": 0 if vote else settings.tol}
         yield from iterate(

@@ -10,11 +10,13 @@ from numpy.polynomial.legendre import legvander
 from napari_fcm.core.kernels.compiler import kernel
 from napari_fcm.core.kernels.maths import add_scaled, dot, fill
 from napari_fcm.core.layout import bounding_box
+from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array
 
 # For each axis, the position in the whole image of each index. A block or a sample of the image
 # has its own positions, and so shares the image's fields.
 Positions = Sequence[Array]
+_CACHED_POINTS = 2048  # All terms at so many points stay in the cache.
 
 
 @kernel
@@ -43,9 +45,15 @@ def combine(factors: Array, rows: Array) -> Array:
 
 def least_squares(design: Array, target: Array, weights: Array, ridge: Array | float) -> Array:
     """Weighted least squares. `ridge` is relative to the weight of the first term."""
-    rows = np.vstack([design, target], dtype=np.float32)
-    products = np.empty((len(rows), len(rows)))
-    _products(rows, weights.astype(np.float32), products, np.empty(len(weights), np.float32))
+    weights = weights.astype(np.float32)
+
+    def piece(part: slice) -> Array:
+        rows = np.vstack([design[:, part], target[part]], dtype=np.float32)
+        out = np.empty((len(rows), len(rows)))
+        _products(rows, weights[part], out, np.empty(rows.shape[1], np.float32))
+        return out
+
+    products = np.sum(parallel_map(piece, chunks(len(weights), _CACHED_POINTS)), axis=0)
     penalty = np.broadcast_to(ridge + 1e-6, len(design)) * max(products[0, 0], 1e-30)
     penalty[0] *= 1e-3
     return np.asarray(np.linalg.solve(products[:-1, :-1] + np.diag(penalty), products[:-1, -1]))

@@ -12,18 +12,22 @@ _BRAIN: dict[str, Any] = {
     "n_classes": 3,
     "bias": True,
     "mixed": True,
+    "atlas": "auto",
     "auto_mask": "brain",
+    # A class with no peak stays at its start. Of a stripped brain, about a tenth is mostly CSF.
+    "start_quantiles": (0.05, 0.4, 0.88),
     "class_names": ("CSF", "Grey matter", "White matter"),
     "class_colors": ("#0072b2", "#e69f00", "#009e73"),
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
     "general": {},
-    # Of a stripped adult brain, CSF may be as little as 1% and white matter is about a third.
-    "brain-t1": {**_BRAIN, "start_quantiles": (0.005, 0.4, 0.88)},
+    "brain": {**_BRAIN, "order": "csf-first"},
+    # These differ from `brain` only where the atlas is not used.
+    "brain-t1": _BRAIN,
     "brain-t2": {
         **_BRAIN,
-        "start_quantiles": (0.995, 0.6, 0.12),
+        "start_quantiles": (0.95, 0.6, 0.12),
         "order": "falling",
         "bright_rim": True,
     },

@@ -28,8 +28,8 @@ class Probes:
         strides = np.array([shape[1] * shape[2], shape[2], 1])
         flat = np.clip(self._flat + (steps @ strides[axes])[:, None], 0, self._mask.size - 1)
         whole = self._mask.reshape(-1)[flat].all(axis=0)
-        for axis in axes:
-            at, reach = self.positions[axis], np.abs(steps).max()
+        for axis, reach in zip(axes, np.abs(steps).max(axis=0, initial=0), strict=True):
+            at = self.positions[axis]
             whole &= (at >= reach) & (at < shape[axis] - reach)
         return self._dense.take(flat, axis=1), whole
 

@@ -34,6 +34,10 @@ def _as_rows(centres: Any) -> Any:
     return centres
 
 
+def _as_switch(value: Any) -> Any:
+    return ("on" if value else "off") if isinstance(value, bool) else value
+
+
 Label = Annotated[int, Field(ge=1, le=MAX_CLASSES)]
 Start = Literal["auto", "random", "kmeans", "evolution"]
 CleanupAction = Literal["open", "close", "remove-islands", "fill-holes"]
@@ -128,13 +132,19 @@ class Settings(Frozen):
     max_iter: int = _setting(
         300, "solver", "Most iterations", "Stop here even if not converged.", ge=1, le=100_000
     )
-    order: Literal["rising", "falling"] = _setting(
-        "rising", "solver", "Numbering", "Number the classes by their centre in the first channel."
-    )
+    order: Literal["rising", "falling", "csf-first"] = _setting(
+        "rising", "solver", "Numbering",
+        "Number the classes by their centre in the first channel. csf-first starts with the "
+        "end that lies along the mask's edge, which in a brain is CSF.",
+    )  # fmt: skip
 
+    atlas: Annotated[Literal["off", "auto", "on"], BeforeValidator(_as_switch)] = _setting(
+        "off", "prepare", "Brain atlas",
+        "auto: use the anatomy of the human head where it fits. on: even where it fits poorly.",
+    )  # fmt: skip
     auto_mask: Literal["none", "brain"] = _setting(
         "none", "prepare", "Without a mask",
-        "brain: use a stripped scan's non-zero voxels, or find the brain in a whole head.",
+        "brain: find the brain with the atlas, in a whole head or a stripped scan.",
     )  # fmt: skip
     color: Literal["rgb", "hsv", "lab", "lightness"] = _setting(
         "rgb", "prepare", "Colour space", "How to compare colours; rgb leaves channels as they are."

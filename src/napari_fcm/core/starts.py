@@ -6,6 +6,7 @@ import numpy as np
 
 from napari_fcm.core.distances import squared_distances
 from napari_fcm.core.layout import sample_ranks
+from napari_fcm.core.probes import Probes
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.sweeper import Classes, Sweeper
 from napari_fcm.core.types import Array
@@ -13,6 +14,8 @@ from napari_fcm.core.types import Array
 _CELLS_PER_AXIS = {1: 96, 2: 24, 3: 12}
 _MOST_CELLS = 384
 _EVOLUTION_SAMPLE = 2048
+_TAIL = 0.02  # Vessels and fat make up less of a brain mask than this.
+_RIM = 0.05  # of a brain's extent
 
 
 def _cells(sample: Array, n_classes: int) -> tuple[Array, Array]:
@@ -119,6 +122,29 @@ def searched(sample: Array, settings: Settings) -> list[Array]:
     found = first + [search(sample, settings, rng) for _ in range(settings.n_init - len(first))]
     # Sorted now, the memberships of a large image rarely need moving when classes are numbered.
     return [centres[label_order(centres, settings)] for centres in found]
+
+
+def oriented(settings: Settings, probes: Probes) -> Settings:
+    """Settings whose order is rising or falling, so that csf-first has its way.
+
+    Just within a brain's edge lie cortex and CSF, and hardly any white matter. CSF is taken
+    to be brightest if that rim is bright, and the values have their longer tail upwards.
+    """
+    if settings.order != "csf-first":
+        return settings
+    unit = np.eye(len(probes.axes), dtype=np.intp)
+    steps, reach = np.vstack([unit, -unit]), _RIM * np.ptp(probes.positions, axis=1)[probes.axes]
+    within, deep = (
+        probes.around(probes.axes, steps * far)[1]
+        for far in (1, np.maximum(reach, 2).astype(np.intp))
+    )
+    rim, values = within & ~deep, probes.values[0]
+    low, middle, high = np.quantile(values, [_TAIL, 0.5, 1 - _TAIL])
+    bright_rim = rim.any() and deep.any() and np.median(values[rim]) > np.median(values[deep])
+    if not (bright_rim and high - middle > middle - low):
+        return settings.model_copy(update={"order": "rising"})
+    quantiles = tuple(1 - each for each in settings.start_quantiles)
+    return settings.model_copy(update={"order": "falling", "start_quantiles": quantiles})
 
 
 def label_order(centres: Array, settings: Settings) -> Array:

@@ -48,7 +48,9 @@ class Sweeper:
         floor: float = 0,
         mask: Array | None = None,
         coupling: Coupling | None = None,
+        priors: Array | None = None,
     ) -> None:
+        """`priors` holds a further cost for each class and packed voxel."""
         self._coupling, self._lattice, self._neighbours = coupling, None, _ALONE
         values = terms[0][1][None] if len(terms) == 1 else np.stack([term for _, term in terms])
         if coupling is None or mask is None:
@@ -58,6 +60,7 @@ class Sweeper:
             self._lattice = Lattice(mask, np.abs(coupling.shifts).max(axis=0, initial=0).tolist())
             self._tiles, inside = self._lattice.tiles, self._lattice.inside
             values = self._lattice.spread(values[0])[None]
+            priors = None if priors is None else self._lattice.spread(priors)
             self._neighbours = self._listen(self._lattice, coupling)
         self._u = np.zeros((settings.n_classes, len(inside)), np.float32)
         self._swept = False
@@ -65,8 +68,9 @@ class Sweeper:
         sharpness = 0 if sigma is None else LOG2_E / np.clip(sigma, 1e-9, 3e7) ** 2
         scalars = np.array([sharpness, floor, settings.m, 1 / (settings.m - 1)], np.float32)
         self._costs = sweep.Costs(
-            np.ascontiguousarray(values), weights, inside, _NOTHING, _NOTHING, _NOTHING, *scalars
-        )
+            np.ascontiguousarray(values), weights, inside, _NOTHING, _NOTHING, _NOTHING,
+            _NO_ROWS if priors is None else priors, *scalars,
+        )  # fmt: skip
 
     @staticmethod
     def _listen(lattice: Lattice, coupling: Coupling) -> sweep.Neighbours:

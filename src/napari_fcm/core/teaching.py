@@ -100,15 +100,19 @@ def _handicap(distances: Array, labels: Array, painted: Array, classes: Classes)
     return np.asarray(np.linalg.solve(np.array(rows), np.array(shifts)))
 
 
-def teach(model: Model, values: Array, labels: Array) -> Model:
-    """Adapt a model to scaled `values`, (channels, count), whose labels count from 1."""
+def teach(model: Model, values: Array, labels: Array, costs: Array | None) -> Model:
+    """Adapt a model to scaled `values`, (channels, count), whose labels count from 1.
+
+    `costs` are a guide's, which has numbered the classes already.
+    """
     if not len(labels):
         return model
     painted = np.flatnonzero(np.bincount(labels)[1:])
     typical = np.array([np.median(values[:, labels == k + 1], axis=1) for k in painted], float)
-    classes = _numbered(model, painted, typical)
+    classes = _numbered(model, painted, typical) if costs is None else model.classes
     kept = sample_ranks(len(labels), _MOST_EXAMPLES)
     kept = np.union1d(kept, [np.argmax(labels == k + 1) for k in painted])
-    distances = squared_distances(values[:, kept], classes.centres, classes.metric)
-    handicap = _handicap(distances, labels[kept] - 1, painted, classes)
+    if costs is None:
+        costs = squared_distances(values, classes.centres, classes.metric)
+    handicap = _handicap(costs[:, kept], labels[kept] - 1, painted, classes)
     return replace(model, classes=replace(classes, handicap=handicap if handicap.any() else None))

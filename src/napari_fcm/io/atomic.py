@@ -18,12 +18,17 @@ _OWN_PREFIX = f".napari-fcm-{zlib.crc32(platform.node().encode()):x}-"
 _SET_ASIDE = ".old"
 
 
+def is_input(target: Path, inputs: Iterable[Path]) -> bool:
+    return target.exists() and any(
+        source.exists()
+        and (target.samefile(source) or target.resolve() in source.resolve().parents)
+        for source in inputs
+    )
+
+
 def check_not_input(target: Path, inputs: Iterable[Path]) -> None:
-    for source in inputs if target.exists() else ():
-        if source.exists() and (
-            target.samefile(source) or target.resolve() in source.resolve().parents
-        ):
-            raise InputError(f"{target.name} is an input, and is never replaced. Save elsewhere.")
+    if is_input(target, inputs):
+        raise InputError(f"{target.name} is an input, and is never replaced. Save elsewhere.")
 
 
 @contextmanager

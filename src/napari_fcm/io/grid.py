@@ -33,6 +33,7 @@ class Grid:
     suffix: str = ".tif"  # of the files that results are saved in
     header: Any = field(default=None, repr=False)  # the source's NIfTI header, or NRRD fields
     turn: tuple[int, ...] | None = None  # each shown axis's stored axis, for a layer's own order
+    guessed: bool = False  # whether the file names no orientation, and the affine is a convention
 
     @classmethod
     def anatomical(cls, shape: tuple[int, ...], affine: Array, unit: str, **rest: Any) -> "Grid":
@@ -40,6 +41,10 @@ class Grid:
             raise InputError("its header gives a voxel size of 0. Correct the header.")
         spacing = (1.0, *np.linalg.norm(affine[:3, 2::-1], axis=0).tolist())[-len(shape) :]
         return cls("TZYX"[-len(shape) :], shape, spacing, unit, affine, **rest)
+
+    @property
+    def oriented(self) -> bool:
+        return self.affine is not None and not self.guessed
 
     @cached_property
     def _turn(self) -> tuple[list[int], list[int]]:

@@ -53,6 +53,7 @@ def read(path: Path) -> Scan:
         _UNITS.get(int(image.header["xyzt_units"]) % 8, "mm") if is_nifti else "mm",
         suffix=".nii" if is_nifti and not compressed else ".nii.gz",
         header=image.header if is_nifti else None,
+        guessed=is_nifti and not (image.header["qform_code"] or image.header["sform_code"]),
     )
     if t == 1:
         return from_stored(array[:, :, :, 0], "XYZC", grid, rgb=rgb)

@@ -14,6 +14,7 @@ from napari_fcm.io.units import unit_named
 
 _TO_RAS = {"right-anterior-superior": (1, 1, 1), "left-anterior-superior": (-1, 1, 1)}
 _TO_RAS |= {"ras": (1, 1, 1), "las": (-1, 1, 1)}
+_TO_RAS |= dict.fromkeys(("left-posterior-superior", "lps"), (-1, -1, 1))
 _SPATIAL_KINDS = ("domain", "space", "???", "none")
 
 
@@ -40,8 +41,15 @@ def read(path: Path) -> Scan:
     if directions[spatial].shape == (3, 3):
         affine = np.eye(4)
         affine[:3] = np.c_[directions[spatial].T, header.get("space origin", np.zeros(3))]
-        signs = _TO_RAS.get(header.get("space", "").lower(), (-1, -1, 1))
-        grid = Grid.anatomical(shape, np.diag([*signs, 1]) @ affine, unit or "mm", suffix=".nrrd")
+        space = header.get("space", "").lower().removesuffix("-time")
+        signs = _TO_RAS.get(space, (-1, -1, 1))
+        grid = Grid.anatomical(
+            shape,
+            np.diag([*signs, 1]) @ affine,
+            unit or "mm",
+            suffix=".nrrd",
+            guessed=space not in _TO_RAS,
+        )
     else:
         steps = np.linalg.norm(directions, axis=1) if directions.size else header.get("spacings")
         known = steps is not None and bool((np.array(steps)[spatial] > 0).all())
@@ -57,7 +65,8 @@ def read(path: Path) -> Scan:
 
 def _segments(labels: Any, classes: Settings, shape: tuple[int, ...]) -> dict[str, str]:
     fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
-    used = {*range(1, classes.n_classes + 1), *np.unique(labels).tolist()} - {0}
+    unused = {0, *(label for label, name in enumerate(classes.class_names, 1) if not name)}
+    used = set(range(1, classes.n_classes + 1)) - unused | set(np.unique(labels).tolist()) - {0}
     for index, label in enumerate(sorted(used)):
         about = {
             "ID": f"Segment_{label}",

@@ -5,14 +5,14 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveFloat, ValidationError
 
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Frozen, Settings, explain
 from napari_fcm.io.files import digest
 from napari_fcm.pipeline.passes import Pass, SliceAxes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It only adds fields to version 1, which is read as it is.
 SETTINGS_SUFFIX = "_settings.json"
 _LARGEST_FILE = 1 << 26
 
@@ -60,11 +60,15 @@ class Record(Frozen):
     labels: str | None = None
     labels_sha256: str | None = None
     replaced_sha256: str | None = None  # of the labels before, in case a save was cut short
+    # The hashes of the mask, structures and corrected image, which a user may edit too.
+    companions: dict[str, str] = Field(default_factory=dict)
     centers: tuple[tuple[float, ...], ...] = ()
     n_iter: int = 0
     converged: bool = True
     warnings: tuple[str, ...] = ()
     volumes: tuple[dict[str, Any], ...] = ()
+    atlas_fit: float | None = None
+    structures: tuple[dict[str, Any], ...] = ()
 
     def as_json(self) -> str:
         return json.dumps(self.model_dump(mode="json"), indent=2)
@@ -95,10 +99,10 @@ def read_record(path: Path) -> Record:
         if "settings" not in content:
             content.pop("format_version", None)
             return Record(settings=Settings.of(**content))
-        if str(content.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
+        if str(content.get("format_version", 1)) not in map(str, range(1, FORMAT_VERSION + 1)):
             raise InputError(
                 f"it has format version {content['format_version']}, and this napari-fcm reads "
-                f"version {FORMAT_VERSION}. Update napari-fcm."
+                f"versions up to {FORMAT_VERSION}. Update napari-fcm."
             )
         return Record.model_validate(content)
     except ValidationError as error:

@@ -8,13 +8,15 @@ import numpy as np
 
 from napari_fcm.core.checks import as_marks
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.types import Job
+from napari_fcm.core.types import Array, Job
 from napari_fcm.io import files
 from napari_fcm.io.record import FileRef, Record
 from napari_fcm.io.scan import Scan
 from napari_fcm.io.work import Work, chosen_channels, load_marks
 from napari_fcm.pipeline.corrections import ERASED, overruled
 from napari_fcm.pipeline.result import Result
+
+_OUTDATED = "A new run would differ from these saved labels. Segment renews them; your fixes stay."
 
 
 def read_input(reference: FileRef, folder: Path) -> Scan:
@@ -40,23 +42,42 @@ def restore(record: Record, folder: Path, scan: Scan | None = None) -> Work:
     return Work(chosen_channels(scan, record.layout), record.passes, extras, record.layout, **marks)
 
 
+def _stored_labels(work: Work, record: Record, folder: Path) -> tuple[Array | None, bool]:
+    """The saved labels, and whether another program has edited them."""
+    saved = folder / (record.labels or "")
+    if not record.labels or not saved.exists():
+        return None, False
+    digest = files.digest(saved)
+    if record.labels_sha256 != digest == record.replaced_sha256:
+        return None, False  # The save was cut short, and these labels are stale.
+    stored = work.source.aligned(files.read(saved), "saved labels")
+    return as_marks(
+        stored, work.source.grid.shape, "saved labels", 0
+    ), digest != record.labels_sha256
+
+
 def reopen(work: Work, record: Record, folder: Path) -> Job[tuple[Work, Result]]:
     """Restored work, and its result without the fixes.
 
-    Where the saved labels differ from the replay, because another program edited them or another
-    version made them, the saved labels win: those voxels become fixes.
+    The saved labels win over the replay. Edits by another program become fixes. Labels that
+    another version made are no one's fixes, and give way to the next run.
     """
-    result = yield from work.automatic()
-    saved = folder / (record.labels or "")
-    if not record.labels or not saved.exists():
+    labels, edited = _stored_labels(work, record, folder)
+    try:
+        result = yield from work.automatic()
+    except InputError:
+        if labels is None or work.mask is not None or work.settings.auto_mask == "none":
+            raise
+        work = replace(work, mask=labels > 0)  # Another version found a brain where this does not.
+        result = yield from work.automatic()
+    if labels is None:
         return work, result
-    if record.labels_sha256 != files.digest(saved) == record.replaced_sha256:
-        return work, result  # The save was cut short, and these labels are stale.
-    stored = work.source.aligned(files.read(saved), "saved labels")
-    labels = as_marks(stored, result.labels.shape, "saved labels", 0)
     fixes = np.zeros(labels.shape, np.int16) if work.fixes is None else work.fixes.astype(np.int16)
     differs = labels != overruled(result.labels, fixes, work.settings)
-    if differs.any():
-        fixes[differs] = np.where(labels[differs] > 0, labels[differs].astype(np.int16), ERASED)
-        work = replace(work, fixes=fixes)
-    return work, result
+    if not differs.any():
+        return work, result
+    marks = np.where(labels > 0, labels.astype(np.int16), ERASED) * differs
+    if edited:
+        return replace(work, fixes=np.where(differs, marks, fixes)), result
+    inputs = replace(result.inputs, notes=(_OUTDATED, *result.inputs.notes))
+    return work, replace(result.fixed(marks, in_place=True), fixes=None, inputs=inputs)

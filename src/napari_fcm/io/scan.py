@@ -37,7 +37,9 @@ class Scan:
 
     def inputs(self, mask: Any | None = None) -> Inputs:
         """What to segment. Transparent pixels are outside, and colourless RGB is grey."""
-        channels = self.channels
+        channels, grid = self.channels, self.grid
+        if isinstance(mask, Scan):
+            mask = self.aligned(mask, "mask")
         if self.rgb:
             channels, alpha = channels[:3], channels[3:]
             in_memory = isinstance(channels, np.ndarray)
@@ -45,10 +47,11 @@ class Scan:
                 mask = alpha[0] > 0 if mask is None else (alpha[0] > 0) & as_mask(mask)
             if in_memory and all(np.array_equal(channels[0], other) for other in channels[1:]):
                 channels = channels[:1]
-        frames = [axis + 1 for axis in self.grid.time_axes]
-        return Inputs.of(
-            channels, mask=mask, spacing=self.grid.spacing, channel_axis=0, frame_axes=frames
+        frames = [axis + 1 for axis in grid.time_axes]
+        inputs = Inputs.of(
+            channels, mask=mask, spacing=grid.spacing, channel_axis=0, frame_axes=frames
         )
+        return replace(inputs, unit=grid.unit, oriented=grid.oriented)
 
     def as_labels(self) -> Any:
         """The first channel; or for a picture in colour, a number per colour, with black as 0."""

@@ -18,6 +18,7 @@ from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.passes import Pass, run_passes
 from napari_fcm.pipeline.result import Result
+from napari_fcm.pipeline.structures import has_sides, structure_volumes
 
 MARKS = ("mask", "examples", "fixes", "draft_mask", "draft_examples")
 
@@ -71,6 +72,20 @@ class Work:
             for frame, each in enumerate(sums)
             for row in class_volumes(each, self.settings, grid.voxel_size, grid.unit)
         ]
+
+    def structure_volumes(self, result: Result, structures: Array | None) -> list[dict[str, Any]]:
+        """Table rows for each time point; none without the atlas."""
+        if structures is None:
+            return []
+        inputs, grid, sided = self.source.inputs(), self.source.grid, has_sides(result.inputs)
+        return [
+            ({"frame": frame[0]} if frame else {}) | asdict(row)
+            for frame in inputs.frames()
+            for row in structure_volumes(
+                inputs.view(structures, frame), inputs.view(result.labels, frame),
+                grid.voxel_size, grid.unit, sided=sided,
+            )
+        ]  # fmt: skip
 
     def tallies(self, labels: Array, memberships: Array) -> list[Array]:
         inputs = self.source.inputs()

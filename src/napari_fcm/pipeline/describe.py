@@ -2,9 +2,16 @@
 
 from importlib.metadata import version
 
+from napari_fcm.core.bias import DEGREE
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings
+from napari_fcm.priors.registration import GAIN_DEGREE
 
+_ATLAS = (
+    "A probabilistic atlas of the head, built from the training label maps of SynthSeg (Billot et "
+    "al. 2023), was registered to each scan by an affine and a smooth warp. It gave each "
+    "structure's centre and each voxel's tissue priors."
+)
 _PREPARATION = {
     "auto_mask": "a brain mask",
     "color": "a conversion to the {color} colour space",
@@ -16,8 +23,13 @@ _PREPARATION = {
 }
 
 
-def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) -> str:
-    """A paragraph with citations. `examples` and `fixes` are counts of voxels."""
+def methods_paragraph(
+    settings: Settings, *, examples: int = 0, fixes: int = 0, atlas: bool = False
+) -> str:
+    """A paragraph with citations. `examples` and `fixes` are counts of voxels.
+
+    `atlas` says whether the atlas gave priors.
+    """
     method, plain = METHODS[settings.method], Settings()
     source = f"{settings.preset} preset" if method.summary else method.source
     values = ", ".join(
@@ -30,6 +42,7 @@ def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) 
         for name, step in _PREPARATION.items()
         if getattr(settings, name) != getattr(plain, name)
     )
+    degree = GAIN_DEGREE if atlas else DEGREE
     sentences = [
         (
             f"Images were segmented into {settings.n_classes} classes with napari-fcm "
@@ -37,11 +50,13 @@ def methods_paragraph(settings: Settings, *, examples: int = 0, fixes: int = 0) 
         ),
         method.summary,
         prepared and f"They were first prepared with {prepared}.",
-        settings.bias and "A polynomial bias field of degree 4 was estimated and removed.",
-        settings.uses("mixed") and "Class centres were taken from unmixed voxels.",
+        atlas and _ATLAS,
+        settings.bias and f"A polynomial bias field of degree {degree} was estimated and removed.",
+        not atlas and settings.uses("mixed") and "Class centres were taken from unmixed voxels.",
         settings.distance == "mahalanobis"
         and "Distances were Mahalanobis distances (Gustafson and Kessel 1979).",
-        (
+        not atlas
+        and (
             f"Iteration stopped when the {settings.stop} changed by less than {settings.tol:g}, "
             f"or after {settings.max_iter} iterations."
         ),

@@ -42,10 +42,13 @@ def _shares(u: Array) -> Array:
 
 
 def label_frame(volume: Volume, pooled: Segmenter, taught: bool) -> Labelled:
-    """Fit a frame afresh if it holds every class. Otherwise FCM would split what it does hold."""
+    """Fit a frame afresh if it holds every class. Otherwise FCM would split what it does hold.
+
+    The centres that examples or the atlas give are never fitted afresh.
+    """
     shared = finish(pooled.label(volume))
     usual = _shares(pooled.model.pointwise(pooled.model.sample))
-    if taught or (_shares(shared.u) <= _PRESENT * usual).any():
+    if taught or volume.guide or (_shares(shared.u) <= _PRESENT * usual).any():
         return shared
     start = {"init": tuple(map(tuple, pooled.prepared_centres.tolist())), "n_init": 1}
     try:

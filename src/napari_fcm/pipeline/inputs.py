@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from napari_fcm.core.errors import InputError
 from napari_fcm.core.layout import Neighbourhood
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings
+from napari_fcm.pipeline.heads import Heads
 from napari_fcm.pipeline.volume import Volume
 
 MAX_CHANNELS = 256
@@ -24,6 +25,13 @@ def _axis(axis: int, ndim: int, name: str) -> int:
     return axis % ndim
 
 
+@runtime_checkable
+class Opened(Protocol):
+    """An image that knows its own layout, as what `read` returns does."""
+
+    def inputs(self, mask: Any | None = None) -> "Inputs": ...
+
+
 @dataclass(frozen=True)
 class Inputs:
     """An image with its channels first. Other arrays have its `shape`, which has no channels."""
@@ -32,6 +40,12 @@ class Inputs:
     mask: Any | None
     spacing: tuple[float, ...]
     frame_axes: tuple[int, ...]
+    unit: str | None = None  # of the spacing
+    oriented: bool = (
+        False  # whether a file says that the last axes run inferior, posterior and left
+    )
+    heads: Heads | None = None  # once the atlas is registered, and is to give priors
+    notes: tuple[str, ...] = ()  # what the user should know of that
 
     @classmethod
     def of(
@@ -44,6 +58,10 @@ class Inputs:
         frame_axes: int | Sequence[int] = (),
     ) -> "Inputs":
         """Check the shapes without reading a lazy image."""
+        if isinstance(image, Opened):
+            if channel_axis is not None:
+                raise InputError("An opened file knows its channels. Leave channel_axis out.")
+            return image.inputs(mask)._with_layout(spacing, frame_axes)
         image = sliceable(image)
         check_numbers(image, "image")
         frames = {_axis(int(axis), image.ndim, "A frame axis") for axis in np.ravel(frame_axes)}
@@ -78,6 +96,19 @@ class Inputs:
             )
         return inputs
 
+    def _with_layout(
+        self, spacing: float | Sequence[float] | None, frame_axes: int | Sequence[int]
+    ) -> "Inputs":
+        """With further frame axes, and perhaps another spacing, whose unit is not known."""
+        frames = [*self.frame_axes, *np.ravel(frame_axes)]
+        layout = self.of(
+            np.broadcast_to(0, self.shape),
+            spacing=self.spacing if spacing is None else spacing,
+            frame_axes=frames,
+        )
+        unit = self.unit if spacing is None else None
+        return replace(self, spacing=layout.spacing, frame_axes=layout.frame_axes, unit=unit)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.channels.shape[1:])
@@ -110,17 +141,20 @@ class Inputs:
 
     def volume(self, frame: Index = ()) -> Volume:
         channels = self.view(self.channels, frame)
+        at = dict(zip(self.frame_axes, frame, strict=True))
         return Volume(
             channels,
             None if self.mask is None else self.view(self.mask, frame),
             Neighbourhood.of(channels.shape[1:], self.frame_spacing),
             [np.arange(size) for size in channels.shape[1:]],
+            self.heads.guide(self.space_axes, at) if self.heads else None,
         )
 
     def part(self, key: Sequence[slice]) -> "Inputs":
         """A box within one frame, as an image of its own."""
         mask = None if self.mask is None else self.mask[*key]
-        return Inputs(self.channels[:, *key], mask, self.spacing, ())
+        heads = self.heads and self.heads.part(key)
+        return replace(self, channels=self.channels[:, *key], mask=mask, frame_axes=(), heads=heads)
 
     def loaded(self) -> "Inputs":
         mask = None if self.mask is None else as_mask(self.mask)
@@ -131,6 +165,7 @@ class Inputs:
         method, channels = METHODS[settings.method], len(self.channels)
         channels += 5 * (settings.texture != "none") + settings.edges
         per_class = 12 if method.finish or settings.merges else 8
+        per_class += 8 * (settings.atlas != "off")
         per_voxel = per_class * settings.n_classes + 8
         per_voxel += channels * (24 + self.channels.dtype.itemsize)
         padding = 1.0

@@ -12,11 +12,18 @@ from napari_fcm.analysis.volumes import ClassVolume, class_volumes, tally
 from napari_fcm.core import borders
 from napari_fcm.core.checks import as_marks
 from napari_fcm.core.distances import centre_gaps
+from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, finish
 from napari_fcm.pipeline.corrections import ERASED, merged, pin, with_room_for
 from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.segmenter import Segmenter
+from napari_fcm.pipeline.structures import (
+    StructureVolume,
+    has_sides,
+    structure_volumes,
+    structures_of,
+)
 
 _MERGED = 0.01  # of the image's range
 
@@ -102,21 +109,58 @@ class Result:
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        """Sentences on merged centres, empty classes and non-convergence."""
+        """Sentences on an atlas that was not used, merged centres, empty classes and the like."""
         present = [(self.labels == k + 1).any() for k in range(self.settings.n_classes)]
-        return fit_warnings(replace(self.segmenter, converged=self.converged), present)
+        fit = replace(self.segmenter, converged=self.converged)
+        return (*self.inputs.notes, *fit_warnings(fit, present))
 
     @cached_property
     def bias_field(self) -> Array | None:
         """The gain that the image was divided by, or None. Several channels come first."""
-        fields = [each.model.conditioning.field for each in self.frame_segmenters]
-        if not fields or fields[0] is None:
+        inputs, fields = (
+            self.inputs,
+            [each.model.conditioning.field for each in self.frame_segmenters],
+        )
+        if not self.settings.bias or not (fields or inputs.heads):
             return None
-        gain = np.empty((len(fields[0].coefficients), *self.labels.shape), np.float32)
-        for frame, each in zip(self.inputs.frames(), fields, strict=True):
-            assert each is not None
-            self.inputs.view(gain, frame)[:] = each.gain(self.inputs.volume(frame).positions)
+        count = (
+            len(inputs.channels) if not fields or fields[0] is None else len(fields[0].coefficients)
+        )
+        gain = np.ones((count, *self.labels.shape), np.float32)
+        for number, frame in enumerate(inputs.frames()):
+            volume = inputs.volume(frame)
+            if volume.guide is not None:
+                inputs.view(gain, frame)[:] = volume.guide.field(volume.positions)
+            elif (own := fields[number]) is not None:
+                inputs.view(gain, frame)[:] = own.gain(volume.positions)
         return gain[0] if len(gain) == 1 else gain
+
+    @property
+    def corrected(self) -> Array:
+        """The image without its bias field, as float32. Several channels come first."""
+        if (field := self.bias_field) is None:
+            raise InputError(
+                "This run has no bias field. Turn on the setting bias (Correct bias field), and "
+                "segment the whole image."
+            )
+        gain = field.reshape(-1, *self.labels.shape)
+        image = np.asarray(
+            self.inputs.channels[: len(gain)] / gain[: len(self.inputs.channels)], np.float32
+        )
+        return image[0] if len(image) == 1 else image
+
+    @cached_property
+    def structures(self) -> Array | None:
+        """The brain's structures as FreeSurfer's values, like `labels`; None without the atlas.
+
+        They follow the labels, fixes included. Where left is not known, both sides get its value.
+        """
+        return structures_of(self.inputs, self.labels)
+
+    @property
+    def atlas_fit(self) -> float | None:
+        """How well the atlas explains the brain, from 0 to 1; None without the atlas."""
+        return self.inputs.heads.fit if self.inputs.heads else None
 
     @property
     def boundaries(self) -> tuple[float, ...]:
@@ -152,17 +196,35 @@ class Result:
     def volumes(
         self, unit: str | None = None, frame: tuple[int, ...] | None = None
     ) -> list[ClassVolume]:
-        """The size of each class. `unit` is the spacing's, such as "mm"; without it, only voxels.
+        """The size of each class. `unit` is the spacing's, such as "mm", unless a file gave that.
 
-        With `frame`, that time point alone; otherwise frames count as slices of one volume.
+        Without a unit there are only voxels. With `frame`, that time point alone counts;
+        otherwise frames count as slices of one volume.
         """
+        arrays = [self.labels, self.memberships, self.inputs.channels[0], self.fixes]
+        sums = tally(*(self._in_frame(array, frame) for array in arrays))
+        return class_volumes(sums, self.settings, self._voxel_size(frame), unit or self.inputs.unit)
+
+    def structure_volumes(
+        self, unit: str | None = None, frame: tuple[int, ...] | None = None
+    ) -> list[StructureVolume]:
+        """The size of each structure, and last the intracranial volume. See `volumes`."""
+        if self.structures is None:
+            raise InputError(
+                " ".join(["There are no structures without the atlas.", *self.inputs.notes])
+            )
+        structures, labels = (
+            self._in_frame(each, frame) for each in (self.structures, self.labels)
+        )
+        size, unit = self._voxel_size(frame), unit or self.inputs.unit
+        return structure_volumes(structures, labels, size, unit, sided=has_sides(self.inputs))
+
+    def _in_frame(self, array: Array | None, frame: tuple[int, ...] | None) -> Any:
+        return array if array is None or frame is None else self.inputs.view(array, frame)
+
+    def _voxel_size(self, frame: tuple[int, ...] | None) -> list[float]:
         inputs = self.inputs
-        arrays = [self.labels, self.memberships, inputs.channels[0], self.fixes]
-        axes = list(range(len(inputs.shape)))
-        if frame is not None:
-            arrays = [None if array is None else inputs.view(array, frame) for array in arrays]
-            axes = [axis for axis in axes if axis not in inputs.frame_axes]
+        axes = [a for a in range(len(inputs.shape)) if frame is None or a not in inputs.frame_axes]
         while len(axes) > 3:
             axes.remove(min(axes, key=lambda axis: inputs.shape[axis]))
-        spacing = [inputs.spacing[axis] for axis in axes]
-        return class_volumes(tally(*arrays), self.settings, spacing, unit)  # type: ignore[arg-type]
+        return [inputs.spacing[axis] for axis in axes]

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_fcm.analysis.brain import automatic_mask
 from napari_fcm.core.checks import as_marks
-from napari_fcm.core.kernels.compiler import is_compiled
+from napari_fcm.core.kernels.compiler import COMPILING, is_compiled
 from napari_fcm.core.kernels.sweep import sweep
 from napari_fcm.core.memory import require_memory
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Job, Out, Progress, finish
+from napari_fcm.pipeline.brains import with_anatomy
 from napari_fcm.pipeline.corrections import ERASED, clean, dense
 from napari_fcm.pipeline.frames import fit_pooled, label_frame
 from napari_fcm.pipeline.inputs import Inputs
@@ -21,32 +21,18 @@ from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.segmenter import Labelled, Segmenter, fit_volume
 from napari_fcm.pipeline.volume import Volume
 
-COMPILING = "Compiling for this computer. It takes about 10 seconds, the first time only."
 _LAYOUT = ("mask", "spacing", "channel_axis", "frame_axes")
 
 
 def ready(inputs: Inputs, settings: Settings) -> Job[Inputs]:
-    """Load the inputs if they fit in memory, and find the mask if the settings ask for one."""
+    """Load the inputs if they fit in memory, and find the brain if the settings ask for that."""
     require_memory(
         inputs.bytes_needed(settings),
         f"An image of shape {inputs.shape}",
         "Segment it in blocks: use segment_blocks, or store it as OME-Zarr.",
     )
     yield Progress("Reading the image")
-    inputs = inputs.loaded()
-    if inputs.mask is not None or settings.auto_mask == "none":
-        return inputs
-    yield Progress("Finding the brain")
-    # Slices that are fitted one by one still make up one head.
-    whole = replace(inputs, frame_axes=())
-    heads = whole if len(whole.space_axes) <= 3 else replace(
-        inputs, frame_axes=inputs.frame_axes[: len(whole.space_axes) - 3]
-    )  # fmt: skip
-    mask = np.empty(inputs.shape, bool)
-    for frame in heads.frames():
-        image = heads.view(inputs.channels[0], frame)
-        heads.view(mask, frame)[:] = automatic_mask(image, heads.frame_spacing)
-    return replace(inputs, mask=mask)
+    return (yield from with_anatomy(inputs.loaded(), settings))
 
 
 def _finished(labelled: Labelled, volume: Volume) -> tuple[Array, Array]:
@@ -159,8 +145,9 @@ def segment(
 
     Parameters
     ----------
-    image : array
-        Up to three axes of space, and any of channels or frames.
+    image : array, or what `read` returns
+        Up to three axes of space, and any of channels or frames. An opened file brings its
+        channels, voxel size and orientation, and other arrays follow its `grid.shape`.
     n_classes : int, optional
         From 2 to 255. The default is the preset's, or 3.
     mask : array of the image's shape without channels, optional

@@ -8,14 +8,21 @@ import numpy as np
 from napari_fcm.analysis.preparation import Preparation, keeps_units
 from napari_fcm.core import fitting
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.layout import pack
-from napari_fcm.core.methods import blend
+from napari_fcm.core.layout import Voxels, pack
+from napari_fcm.core.methods import Terms, blend
 from napari_fcm.core.model import Model
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.teaching import teach
 from napari_fcm.core.tiling import Block
 from napari_fcm.core.types import Array, Job, Progress
 from napari_fcm.pipeline.volume import Volume
+
+
+def _costs(volume: Volume, terms: Terms, where: Voxels, model: Model) -> Array | None:
+    if volume.guide is None:
+        return None
+    scaling = model.conditioning.scaling
+    return volume.guide.costs(where.holding(blend(terms)), volume.positions, scaling)
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,8 @@ class Segmenter:
         grid = volume.neighbourhood
         halo = np.add(
             np.minimum(self.model.halo(grid), most),
-            self.preparation.reach * np.isfinite(grid.steps),
+            (self.preparation.reach + (volume.guide.reach if volume.guide else 0))
+            * np.isfinite(grid.steps),
         )
         block = Block.around(box, halo.tolist())
         return volume.part(block.with_halo), block.within
@@ -84,14 +92,18 @@ class Segmenter:
             )
         preparation = replace(self.preparation, contrasts=()) if another_image else self.preparation
         raw = preparation.run(raw, volume.positions)[1]
+        guide, scaling = volume.guide, model.conditioning.scaling
+        if guide is not None:  # Each head has centres of its own.
+            centres = scaling.to_scaled(guide.centres)
+            model = replace(model, classes=replace(model.classes, centres=centres, metric=None))
         if another_image:
             conditioning, terms = yield from fitting.condition(
-                raw, volume.positions, self.settings, model.conditioning.scaling
+                raw, volume.positions, self.settings, guide, scaling
             )
             model = replace(model, conditioning=conditioning)
         else:
-            terms = yield from model.conditioning.terms(raw, volume.positions)
-        u = yield from model.memberships(terms, raw)
+            terms = yield from model.conditioning.terms(raw, volume.positions, guide)
+        u = yield from model.memberships(terms, raw, _costs(volume, terms, raw, model))
         return Labelled(replace(self, model=model), u, raw.mask)
 
 
@@ -101,6 +113,7 @@ class Fitted:
 
     segmenter: Segmenter
     fit: fitting.Fit
+    costs: Array | None  # of each class at each voxel, if the atlas guides the fit
 
     def taught(self, examples: Array | None) -> Segmenter:
         """Learn from 3D `examples`. Labels above the class count are hand-drawn: no teaching."""
@@ -109,13 +122,14 @@ class Fitted:
         marks = pack([examples], self.fit.where.mask)[0]
         marked = np.flatnonzero((marks > 0) & (marks <= self.segmenter.settings.n_classes))
         values = blend([(weight, term[:, marked]) for weight, term in self.fit.terms])
-        model = teach(self.segmenter.model, values, marks[marked].astype(np.intp))
+        costs = None if self.costs is None else self.costs[:, marked]
+        model = teach(self.segmenter.model, values, marks[marked].astype(np.intp), costs)
         return replace(self.segmenter, model=model)
 
     def label(self, segmenter: Segmenter) -> Job[Labelled]:
         fit, u = self.fit, self.fit.memberships
         if u is None or segmenter.model.balanced is not fit.model.classes:
-            u = yield from segmenter.model.memberships(fit.terms, fit.where)
+            u = yield from segmenter.model.memberships(fit.terms, fit.where, self.costs)
         return Labelled(segmenter, u, fit.where.mask)
 
 
@@ -128,10 +142,11 @@ def fit_volume(volume: Volume, settings: Settings) -> Job[Fitted]:
             "Paint a mask, or choose none."
         )
     preparation, prepared = Preparation(settings).run(raw, volume.positions)
-    job = fitting.fit(prepared, volume.positions, settings)
+    job = fitting.fit(prepared, volume.positions, settings, volume.guide)
     # Only a change of units needs the image's own values again; otherwise free them early.
     source = np.empty((len(raw.values), 0)) if keeps_units(settings) else raw.values
     del raw, prepared
     fit = yield from job
     source = source[:, fit.sampled] if source.size else source
-    return Fitted(Segmenter(preparation, fit.model, fit.objectives, fit.converged, source), fit)
+    segmenter = Segmenter(preparation, fit.model, fit.objectives, fit.converged, source)
+    return Fitted(segmenter, fit, _costs(volume, fit.terms, fit.where, fit.model))

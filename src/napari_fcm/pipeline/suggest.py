@@ -31,7 +31,7 @@ class Suggestion:
 
 
 def suggest_job(inputs: Inputs, settings: Settings) -> Job[Suggestion]:
-    inputs = yield from ready(inputs, settings)
+    inputs = yield from ready(inputs, settings.replace(atlas="off"))
     # Noise, bias and mixed voxels all blur the classes, so judge on what `adaptive` would see.
     denoising = settings.replace(method="adaptive", n_classes=2, init="auto", mixed=False, n_init=1)
     if inputs.frame_axes:

@@ -10,6 +10,7 @@ import numpy as np
 from napari_fcm.core.checks import as_mask
 from napari_fcm.core.layout import Neighbourhood, Voxels, contiguous, pack
 from napari_fcm.core.polynomial import Positions
+from napari_fcm.priors.guidance import AtlasGuide
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Volume:
     mask: Any | None
     neighbourhood: Neighbourhood
     positions: Positions
+    guide: AtlasGuide | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,6 +39,7 @@ class Volume:
             masks,
             Neighbourhood((math.inf, *first.neighbourhood.steps[1:])),
             [np.tile(first.positions[0], len(frames)), *first.positions[1:]],
+            first.guide and AtlasGuide.stacked([each.guide for each in frames if each.guide]),
         )
 
     def part(self, box: Sequence[slice]) -> "Volume":
@@ -45,6 +48,7 @@ class Volume:
             None if self.mask is None else self.mask[tuple(box)],
             self.neighbourhood,
             [axis[part] for axis, part in zip(self.positions, box, strict=True)],
+            self.guide,
         )
 
     def cropped(self) -> "Volume":
@@ -93,4 +97,4 @@ class Volume:
         inside = np.ones(channels.shape[1:], bool) if mask is None else as_mask(mask)
         for seam in seams:  # Patches that lie side by side here are not neighbours in the image.
             inside[seam] = False
-        return Volume(np.asarray(channels), inside, self.neighbourhood, positions)
+        return Volume(np.asarray(channels), inside, self.neighbourhood, positions, self.guide)

@@ -257,6 +257,8 @@ class Document:
         yield
         if self.run is run:
             yield from self.outputs.show_memberships(run.result.memberships, run.settings, add=True)
+        if self.run is run:
+            self.outputs.show_structures(run.structures(self.labels), run.result.inputs, add=True)
 
     def fix(self, where: Array, labels: Any) -> None:
         """Pin voxels, given by flat index, as one undo step. Label 0 unpins them."""

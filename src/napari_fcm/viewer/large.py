@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from napari_fcm.analysis.volumes import tally
-from napari_fcm.batch.blocks import blocks_job
+from napari_fcm.batch.blocks import blocks_job, ready_for_blocks
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.threads import chunks
 from napari_fcm.core.types import Array, Job, Progress
@@ -40,6 +40,7 @@ class LargeRun:
         self.folder = Path(self._scratch.name)
         self.painted: Path | None = None
         self.segmenter: Segmenter
+        self.notes: tuple[str, ...] = ()
 
     def _open(self, path: Path) -> Any:
         return files.read(path).channels
@@ -73,7 +74,8 @@ class LargeRun:
         if any(grid.time_axes):
             raise InputError("In an image this large, time must be the first axis.")
         plain = Grid(grid.axes, grid.shape, grid.spacing, grid.unit)
-        inputs = work.passes[-1].framed(work.inputs())
+        inputs = yield from ready_for_blocks(work.passes[-1].framed(work.inputs()), work.settings)
+        self.notes = inputs.notes
         paths = (self.folder / "labels.zarr", self.folder / "memberships.zarr")
         fixes = self._earlier and self._earlier.fixes()
         self.segmenter, _ = yield from blocks_job(inputs, plain, work.settings, paths, fixes=fixes)
@@ -107,7 +109,7 @@ class LargeRun:
             assert paths.memberships is not None
             files.write_in_place(paths.labels, labels, work.source.grid, work.settings)
             files.write_in_place(paths.memberships, memberships, work.source.grid)
-            return paths.describe(self.segmenter, labels, sums, **about)
+            return paths.describe(self.segmenter, labels, sums, self.notes, **about)
 
 
 def _tally(arrays: list[Any]) -> Array:

@@ -8,10 +8,14 @@ from napari.layers import Image, Labels
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
 from napari_fcm.core.settings import MAX_CLASSES, Settings
+from napari_fcm.core.types import Array
+from napari_fcm.pipeline.inputs import Inputs
+from napari_fcm.pipeline.structures import as_classes
 from napari_fcm.viewer.origin import SETTINGS
 from napari_fcm.viewer.source import Source
 
 LABELS, MASK, EXAMPLES, FIXES, PREVIEW = "labels", "mask", "examples", "fixes", "preview"
+STRUCTURES = "structures"
 _MEMBERSHIP = "membership"
 
 
@@ -22,6 +26,12 @@ def prepare_labels_layers() -> None:
 
     colours = typed.Dict.empty(uint8, uint8)
     colours[np.uint8(1)] = np.uint8(1)
+
+
+def _lock(event: Any) -> None:
+    """napari makes a layer editable again whenever the view changes between 2D and 3D."""
+    if event.source.editable:
+        event.source.editable = False
 
 
 class Outputs:
@@ -71,7 +81,7 @@ class Outputs:
         options = {**self.source.output_options(role), "opacity": 0.5, **options}
         layer = Labels(self._shaped(data), **options)
         layer.brush_size = 4
-        return self._add(role, layer, on_top=role != MASK)
+        return self._add(role, layer, on_top=role not in (MASK, STRUCTURES))
 
     def show_image(self, role: str, data: Any, **options: Any) -> Any:
         """Add an image layer, or give the one that is there new data."""
@@ -132,6 +142,20 @@ class Outputs:
             "index": np.array(labels),
             "name": [settings.name(each) for each in labels],
         }
+
+    def show_structures(self, structures: Array | None, inputs: Inputs, *, add: bool) -> None:
+        """They follow the labels, and so cannot be painted."""
+        if structures is None:
+            return self.remove(STRUCTURES)
+        if (layer := self.get(STRUCTURES)) is not None:
+            layer.data = self._shaped(structures)
+        elif add:
+            layer = self.add_labels(STRUCTURES, structures, visible=False)
+            layer.events.editable.connect(_lock)
+        else:
+            return None
+        layer.editable = False
+        return self.paint_classes(STRUCTURES, *as_classes(inputs))
 
     def follow_source(self) -> None:
         """Move the layers after the image's scale or position has changed."""

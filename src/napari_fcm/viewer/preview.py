@@ -9,6 +9,7 @@ from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import AFTER_FIT
 from napari_fcm.core.types import Array, Job
 from napari_fcm.io.work import Work, same_marks
+from napari_fcm.pipeline.brains import with_anatomy
 from napari_fcm.pipeline.corrections import dense
 from napari_fcm.pipeline.frames import fit_pooled, label_frame
 from napari_fcm.pipeline.inputs import Inputs
@@ -77,7 +78,7 @@ class Known:
 def _inputs(work: Work, earlier: Known | None) -> Job[Inputs]:
     inputs, settings = work.passes[-1].framed(work.inputs()), work.settings
     if is_oversized(inputs, settings):
-        return inputs
+        return (yield from with_anatomy(inputs, settings.replace(auto_mask="none")))
     same_automatic_mask = (
         earlier
         and earlier.work.mask is None

@@ -17,7 +17,9 @@ from napari_fcm.viewer.origin import OPENED, ORIGIN, Origin
 
 LayerData = tuple[Any, dict[str, Any], str]
 
-_LABELS_NAME = re.compile(r"(?<![a-z])(labels?|(brain)?mask|roi|a?seg|truth)$", re.IGNORECASE)
+_LABELS_NAME = re.compile(
+    r"(?<![a-z])(labels?|(brain)?mask|roi|a?seg|truth|structures)$", re.IGNORECASE
+)
 _CHANNEL_COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 
 

@@ -12,6 +12,7 @@ from napari_fcm.core.types import Array, finish
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.corrections import merged, with_room_for
 from napari_fcm.pipeline.result import Result
+from napari_fcm.pipeline.structures import structures_of
 from napari_fcm.viewer.lesson import Lesson
 
 _MATCHING_SAMPLE = 100_000
@@ -25,6 +26,7 @@ class Run:
             work = replace(work, mask=result.mask)
         self.work = replace(work, fixes=None, draft_mask=None, draft_examples=None)
         self.labels = result.labels
+        self._structures = result.structures
         self.segmenter = result.segmenter
         self.warnings = result.warnings
         self.lesson = lesson
@@ -90,6 +92,14 @@ class Run:
         self._displaced = where, flat[:, where]
         for label, row in enumerate(flat, 1):
             row[where] = values == label
+
+    def structures(self, labels: Array) -> Array | None:
+        """For labels that are this run's but for some fixes."""
+        if self._structures is None or not (changed := labels != self.labels).any():
+            return self._structures
+        fixed = structures_of(self.result.inputs, labels * changed)
+        assert fixed is not None
+        return np.where(changed, fixed, self._structures)
 
     def successors(self, earlier: "Run", drawn: list[int]) -> Array:
         """For each label of an earlier run with another class count, its label in this one.

@@ -9,7 +9,7 @@ def head_sample() -> list[LayerData]:
     scans = zip(samples.head_scans(), ("Head", "Head truth"), strict=True)
     image, truth = (layer_data(scan, name)[0] for scan, name in scans)
     truth[1]["visible"] = False
-    image[1]["metadata"][PRESET] = "brain-t1"
+    image[1]["metadata"][PRESET] = "brain"
     return [truth, image]
 
 

@@ -221,6 +221,8 @@ class Controller:
             channels = len(run.result.inputs.channels)
             origin = f" from {channels} channels" if channels > 1 else ""
             summary = f"{run.settings.n_classes} classes{origin} in {seconds:.2f} s."
+            if (fit := run.result.atlas_fit) is not None:
+                summary += f" Atlas fit {fit:.2f}."
             self.status.text.say(" ".join([summary, *run.warnings]), warning=bool(run.warnings))
 
         self._steps.append(steps())
@@ -253,9 +255,10 @@ class Controller:
             list(outputs.show_memberships(large.memberships, work.settings, add=True))
             self.changed.emit()
             self.committed.emit()
-            self.status.say(
+            summary = (
                 f"Segmented in blocks. The labels, with what you paint, are in {large.painted}"
             )
+            self.status.text.say(" ".join([*large.notes, summary]), warning=bool(large.notes))
 
         # A stroke made during the run would be missed.
         if (layer := outputs.get(LABELS)) is not None:

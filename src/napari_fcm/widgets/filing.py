@@ -17,7 +17,7 @@ from napari_fcm.core.types import Job, Progress
 from napari_fcm.io import files
 from napari_fcm.io.record import SETTINGS_SUFFIX, Record, read_record
 from napari_fcm.io.reopening import reopen, restore
-from napari_fcm.io.saving import Destination, save
+from napari_fcm.io.saving import NOT_REPLACED, Destination, save
 from napari_fcm.io.scan import Scan
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.result import Result
@@ -152,7 +152,12 @@ class Filing:
         )
 
     def save(
-        self, folder: Path, *, dicom_seg: bool = False, then: Callable[[], object] = lambda: None
+        self,
+        folder: Path,
+        *,
+        dicom_seg: bool = False,
+        corrected: bool = False,
+        then: Callable[[], object] = lambda: None,
     ) -> None:
         controller, project = self._controller, self._controller.project
         if self.saver.busy:
@@ -166,9 +171,9 @@ class Filing:
             work, store = project.large.work, project.large.save
         else:
             work, result = project.snapshot()
-            store = partial(save, work, result, dicom_seg=dicom_seg)
+            store = partial(save, work, result, dicom_seg=dicom_seg, corrected=corrected)
 
-        def write() -> Destination:
+        def write() -> tuple[Destination, Record]:
             to = _free_destination(work, name, folder, own)
             earlier = to.record()
             to.accept_labels()
@@ -176,13 +181,18 @@ class Filing:
             kept_mask = to is own and earlier and earlier.hand_made and work.mask is not None
             if drawn_mask or kept_mask:
                 about["hand_made"] = True
-            write_summary(to.folder, mended=store(to, **about).name)
-            return to
+            record = store(to, **about)
+            write_summary(to.folder, mended=record.name)
+            return to, record
 
-        def done(to: Destination) -> None:
+        def done(saved: tuple[Destination, Record]) -> None:
+            to, record = saved
             project.saved_as = to
             project.mark_saved(marks)
-            controller.status.say(f"Saved as {to.stem} in {to.folder}")
+            kept = [each for each in record.warnings if each.endswith(NOT_REPLACED)]
+            controller.status.text.say(
+                " ".join([*kept, f"Saved as {to.stem} in {to.folder}"]), warning=bool(kept)
+            )
             then()
 
         controller.status.say("Saving")

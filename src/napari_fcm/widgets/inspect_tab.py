@@ -16,6 +16,7 @@ from napari_fcm.io.tables import Row
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.result import Result
 from napari_fcm.viewer import navigation
+from napari_fcm.viewer.outputs import STRUCTURES
 from napari_fcm.widgets.brushes import Brushes
 from napari_fcm.widgets.controller import Controller
 from napari_fcm.widgets.jobs import as_job
@@ -55,6 +56,11 @@ def _volume_columns(rows: list[Row]) -> dict[str, str]:
     }
 
 
+def _structure_columns(first: Row) -> dict[str, str]:
+    size = {"voxels": "Voxels"} if first["volume_ml"] is None else {"volume_ml": "mL"}
+    return {"name": "Structure", **({"frame": "Frame"} if "frame" in first else {}), **size}
+
+
 class InspectTab:
     def __init__(self, controller: Controller, brushes: Brushes) -> None:
         self._controller, panel = controller, controller.panel
@@ -67,6 +73,7 @@ class InspectTab:
         self.volumes = Table()
         self.volumes.setToolTip("Weighted mL is the sum of the class's memberships.")
         self.doubts, self.regions, self.scores = Table(4, guarded(self._visit)), Table(), Table(7)
+        self.structures = Table(8)
         self.summary, self.region_counts = Text(), Text()
         self.reference = LayerBox(panel, "Reference", "A layer with the true labels.", is_marks)
         self.uncertainty = checkbox(
@@ -79,10 +86,23 @@ class InspectTab:
                 "Export CSV", "Save this table, with all its columns.", lambda: table.export(name)
             )
 
+        self.structures_fold = fold(
+            "Brain structures",
+            self.structures,
+            row(
+                button(
+                    "Swap with tissues",
+                    "Show the structures in place of the tissues, or the reverse.",
+                    self._swap,
+                ),
+                export(self.structures, "structures.csv"),
+            ),
+        )
         self.native = scrolling(
             *self.views.widgets,
             self.volumes,
             row(self.uncertainty, export(self.volumes, "volumes.csv")),
+            self.structures_fold,
             row(
                 button(
                     "Previous doubt (,)", "Go to the doubtful region before.", lambda: self.step(-1)
@@ -135,14 +155,19 @@ class InspectTab:
         if (document := self._controller.shown) is None:
             return self.volumes.fill([])
         work, result = document.snapshot()
-        wanted = self.uncertainty.value
+        wanted, run = self.uncertainty.value, document.current
 
-        def count() -> tuple[Any, Any]:
+        def count() -> tuple[Any, ...]:
             rows = work.volumes(work.tallies(result.labels, result.memberships))
-            return rows, uncertainty(result.memberships) if wanted else None
+            structures = run.structures(result.labels)
+            parts = work.structure_volumes(result, structures)
+            return rows, uncertainty(result.memberships) if wanted else None, structures, parts
 
-        def show(found: tuple[Any, Any]) -> None:
-            rows, doubt = found
+        def show(found: tuple[Any, ...]) -> None:
+            rows, doubt, structures, parts = found
+            document.outputs.show_structures(structures, result.inputs, add=False)
+            self.structures.fill(parts, _structure_columns(parts[0]) if parts else None)
+            self.structures_fold.setVisible(bool(parts))
             self.volumes.fill_narrowly(rows, _volume_columns(rows))
             if doubt is None:
                 document.outputs.remove(UNCERTAINTY)
@@ -156,6 +181,13 @@ class InspectTab:
                 )
 
         return self._counter.start(as_job(count), show)
+
+    def _swap(self) -> None:
+        document = self._controller.document
+        run, outputs = document.current, document.outputs
+        outputs.show_structures(run.structures(document.labels), run.result.inputs, add=True)
+        if (layer := outputs.get(STRUCTURES)) is not None and document.layer is not None:
+            document.layer.visible, layer.visible = layer.visible, not layer.visible
 
     def _compute(
         self, stage: str, work: Callable[[Work, Result], Out], show: Callable[[Out], object]
@@ -254,13 +286,9 @@ class InspectTab:
         outputs = self._controller.document.outputs
 
         def find(work: Work, result: Result) -> tuple[Any, Any]:
-            if result.bias_field is None:
-                raise InputError(
-                    "This run has no bias field. Tick Correct bias field under Options > "
-                    "Method, and segment the volume."
-                )
-            field = result.bias_field.reshape(-1, *result.labels.shape)[0]
-            return field, np.asarray(result.inputs.channels[0] / field, np.float32)
+            both = result.corrected, np.asarray(result.bias_field)
+            corrected, field = (each.reshape(-1, *result.labels.shape)[0] for each in both)
+            return field, corrected
 
         def show(found: tuple[Any, Any]) -> None:
             outputs.show_image(FIELD, found[0], colormap="viridis", visible=False)

@@ -23,12 +23,17 @@ class SaveTab:
         self._controller, self._filing = controller, filing
         button = controller.status.button
         self._suggested: Path | None = None
+        self._has_field = False
         self.folder = FolderEdit("Folder")
         self.dicom_seg = CheckBox(
             text="Also write DICOM-SEG", tooltip="It names the patient, as DICOM requires."
         )
+        self.corrected = CheckBox(
+            text="Also write the corrected image", tooltip="The image without its bias field."
+        )
         self.native = scrolling(
             form(self.folder),
+            self.corrected,
             self.dicom_seg,
             button(
                 "Save",
@@ -47,7 +52,13 @@ class SaveTab:
         )
         controller.sources.image_changed.connect(self._suggest_folder)
         controller.committed.connect(self._suggest_folder)
+        controller.changed.connect(self._offer_corrected)
         self._suggest_folder()
+
+    def _offer_corrected(self) -> None:
+        document = self._controller.shown
+        self._has_field = document is not None and document.current.settings.bias
+        self.corrected.visible = self._has_field
 
     def _suggest_folder(self) -> None:
         controller, layer = self._controller, self._controller.sources.image.layer
@@ -62,7 +73,11 @@ class SaveTab:
             self.folder.value = self._suggested = beside / _RESULTS_FOLDER
 
     def save(self) -> None:
-        self._filing.save(self.folder.chosen(), dicom_seg=self._is_dicom and self.dicom_seg.value)
+        self._filing.save(
+            self.folder.chosen(),
+            dicom_seg=self._is_dicom and self.dicom_seg.value,
+            corrected=self._has_field and self.corrected.value,
+        )
 
     def _work(self) -> Work:
         project = self._controller.project
@@ -77,7 +92,9 @@ class SaveTab:
         counts = {
             name: int(np.count_nonzero(work.marks.get(name, 0))) for name in ("examples", "fixes")
         }
-        self._copy(methods_paragraph(work.settings, **counts))
+        shown = self._controller.shown
+        atlas = shown is not None and shown.current.result.atlas_fit is not None
+        self._copy(methods_paragraph(work.settings, **counts, atlas=atlas))
 
     def _copy_python(self) -> None:
         saved = self._controller.project.saved_as

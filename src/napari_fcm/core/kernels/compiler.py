@@ -11,6 +11,7 @@ from llvmlite.ir import FunctionType
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+COMPILING = "Compiling for this computer. It takes about 10 seconds, the first time only."
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

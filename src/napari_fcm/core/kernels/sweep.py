@@ -39,6 +39,7 @@ class Costs(NamedTuple):
     prototypes: Array  # (classes, channels)
     metric: Array  # (classes, channels, channels), or empty for Euclidean distances
     handicap: Array  # (classes,), or empty
+    priors: Array  # (classes, voxels), added to the distances; or empty
     sharpness: Any  # log2(e) / sigma² of the Gaussian kernel, or 0 for none
     floor: Any  # added to every cost
     m: Any
@@ -82,6 +83,10 @@ def _distances(costs: Costs, term: int, start: int, n: int, out: Array, rows: Ar
                     )
                 x, centre = turned, dot(costs.metric[k, c], costs.prototypes[k])
             _add_squares(x, centre, pick(c > 0, ONE, ZERO), distance)
+        if costs.priors.size:
+            prior = span(costs.priors, (k, start), n)
+            for i in range(n):
+                distance[i] = larger(distance[i] + prior[i], ZERO)
     if costs.handicap.size:
         # Boundaries move, but the winner keeps the smallest distance, so it stays as certain.
         nearest, winner = span(rows, (0, 0), n), span(rows, (1, 0), n)
