@@ -5,6 +5,7 @@ nav:
   - tutorial.md
   - how-to.md
   - troubleshooting.md
+  - brains.md
   - methods.md
   - adaptive.md
   - settings.md

@@ -63,8 +63,9 @@ CUT_AREA = 2000  # mm² of head in a map's lowest plane, which show that it was 
 SAMPLE_HEAD, SAMPLE_VOXEL_MM = 7, 1.0
 SAMPLE_CENTRE = np.array([45.0, 59.0, 0.0])
 SAMPLE_SHRINK = 1.02  # so that the scalp fits the field of view
-FACE_FROM_MM = (-5, -15)  # The face lies below and in front of this, from the brain's centre,
-FACE_MARGIN_MM = 4  # and further than this from the brain.
+# The face lies below a plane through the brow, in mm down and back from the brain's centre.
+BROW_MM, FACE_SLOPE = (12, -90), 0.8
+FACE_MARGIN_MM = 6  # around the brain, which the cut spares
 LIKELY = 0.1
 VENTRICLES_REACH = 3  # CSF within the brain is far more often a wide ventricle than a deep sulcus.
 UNKNOWN = len(STRUCTURES)
@@ -209,7 +210,7 @@ def sample_anatomy(head):
     rows[~brain & (TISSUE_OF[rows] < OTHER)] = ROW_OF["skull"]
     down, back = (points[:2] - atlas.CENTRE[:2, None]).reshape(2, *shape) * atlas.VOXEL_MM
     far = ndimage.distance_transform_edt(~brain) * SAMPLE_VOXEL_MM > FACE_MARGIN_MM
-    rows[far & (down > FACE_FROM_MM[0]) & (back < FACE_FROM_MM[1])] = ROW_OF["air"]
+    rows[far & (down - BROW_MM[0] > FACE_SLOPE * (back - BROW_MM[1]))] = ROW_OF["air"]
     return rows.astype(np.uint8)
 
 

@@ -41,7 +41,7 @@ def test_the_shell_writes_what_python_gives(scan, tmp_path):
     ]
     assert f"Atlas fit {result.atlas_fit:.2f}" in (out / "report.html").read_text("utf-8")
     assert segment(scan, out, "--atlas", "off").code == 0
-    assert not list(out.glob("*_structures*")) + list(out.glob("*_corrected*"))
+    assert not list(out.glob("*_structures*")) and list(out.glob("*_corrected*"))
     assert table(out, "structures.csv") == []
 
 
@@ -64,6 +64,7 @@ def test_the_saved_mask_can_be_given_back(scan, tmp_path):
     assert segment(scan, out, "--mask", out / "scan_mask.nii.gz").code == 0
     assert np.array_equal(shown(out / "scan_labels.nii.gz"), labels)
     assert np.array_equal(shown(out / "scan_mask.nii.gz"), labels > 0)
+    assert "not replaced" not in segment(scan, out, "--m", 1.5).text
 
 
 def test_slicer_gets_the_structures_names(tmp_path, head):
@@ -132,7 +133,8 @@ def test_a_preview_and_one_slice_use_the_volumes_registration(window, scan):
     assert_agree(structures, labels)
 
 
-def test_a_brain_of_format_1_opens_whole_and_a_new_run_renews_it(window, scan, tmp_path, head):
+@pytest.mark.parametrize("edits", [0, 3])
+def test_a_brain_of_format_1_opens_whole_and_is_renewed(window, scan, tmp_path, head, edits):
     """That version took air and scalp for tissue, and its panel saved that mask."""
     out = tmp_path / "out"
     everything = write_head(tmp_path / "all.nii", head, np.ones_like(head.truth))
@@ -143,10 +145,16 @@ def test_a_brain_of_format_1_opens_whole_and_a_new_run_renews_it(window, scan, t
         del record[name]
     del record["settings"]["atlas"]
     path.write_text(json.dumps(record))
+    stored = shown(out / "scan_labels.nii.gz")
+    renewed = fcm.segment(fcm.read(scan), preset="brain").labels
+    if edits:
+        stored[30, 50, :edits] = renewed[30, 50, :edits] = 4
+        fcm.write(out / "scan_labels.nii.gz", stored, fcm.read(scan))
     window.open(path)
-    assert np.array_equal(window.labels.data, shown(out / "scan_labels.nii.gz"))
-    assert not window.document.fixes.any() and "Segment renews" in window.status
-    assert np.array_equal(window.segment().data, fcm.segment(fcm.read(scan), preset="brain").labels)
+    assert np.array_equal(window.labels.data, stored) and "Segment renews" in window.status
+    assert np.count_nonzero(window.document.fixes) == edits
+    assert window.document.outputs.get(STRUCTURES) is None
+    assert np.array_equal(window.segment().data, renewed)
 
 
 def test_format_1_opens_where_this_version_finds_no_head(window, tmp_path):

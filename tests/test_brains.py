@@ -251,6 +251,7 @@ def test_blocks_give_the_labels_of_one_piece(whole, head, tmp_path):
 def test_a_mask_of_the_whole_head_makes_no_litres_of_csf(whole, head):
     result = brain(head.image, head, mask=np.ones(head.truth.shape))
     assert np.array_equal(result.labels, whole.labels) and "far beyond" in result.warnings[0]
+    assert np.array_equal(brain(head.image, head, preset="general", atlas="on").mask, whole.mask)
 
 
 def unsuited(head):

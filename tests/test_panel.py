@@ -49,6 +49,7 @@ def test_the_sample_takes_one_click_and_a_second_run_reuses_its_layers(window):
     assert window.segment(method="fcm") is labels
     assert list(window.viewer.layers) == layers
     assert not np.array_equal(labels.data, before)
+    window.segment(atlas="off")  # The atlas gives the centres, with no iteration to plot.
     assert len(window.panel.convergence.changes) > 2
 
 

@@ -1,7 +1,5 @@
 """The mask of an image that the atlas does not suit, if someone has cut its object out already."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import ndimage
 
@@ -10,11 +8,12 @@ from napari_fcm.priors.head import Ranges, fill_of, glance, measured
 
 # Shares of the blob's usual brightness.
 _BRIGHT, _BONE, _AIR = 0.6, 0.45, 0.18
-# Shares of the blob's width.
+# Shares of the blob's width along each axis.
 _SHORTEST_LINE = 0.3  # One that grazes the blob says nothing.
 _SCALP = 0.1
 _AIR_LAYER = 0.04
 _SHEET = 0.12  # A skull is at least so wide, and a sulcus is not.
+_SLAB = 0.6  # What is flatter than this has an outline, more than a surface.
 _MOST_WRAPPED = 0.16  # of an outline's length, and that squared of a surface
 
 
@@ -34,7 +33,7 @@ def _wrapped_lines(known: Array, values: Array, sizes: Array) -> tuple[int, int]
     return int(np.logical_and(*wide).sum()), int(entering.sum())
 
 
-def bare_blob(channels: Array, spacing: Sequence[float]) -> Array | None:
+def bare_blob(channels: Array) -> Array | None:
     """What differs from a constant fill, if that has neither air noise nor a scalp around it."""
     fill, (few, steps) = fill_of(channels[0]), glance(channels)
     known = measured(few, fill)
@@ -42,7 +41,7 @@ def bare_blob(channels: Array, spacing: Sequence[float]) -> Array | None:
         return None
     values = np.where(known, Ranges.of(few[:, known], fill).scaled(few)[0], 0)
     values /= max(np.quantile(values[known], 0.6), 1e-6)
-    sizes = steps * spacing / max(np.ptp(np.nonzero(known), axis=1) * steps * spacing)
+    sizes = 1 / (np.ptp(np.nonzero(known), axis=1) + 1)  # The voxel size may be what is wrong.
     wrapped, entering = np.sum(
         [
             _wrapped_lines(known.transpose(axes)[::way], values.transpose(axes)[::way], sizes[axes])
@@ -51,5 +50,6 @@ def bare_blob(channels: Array, spacing: Sequence[float]) -> Array | None:
         ],
         axis=0,
     )
-    most = _MOST_WRAPPED ** (sum(size > 1 for size in known.shape) - 1)
+    extents = steps / sizes
+    most = _MOST_WRAPPED ** (2 if extents.min() > _SLAB * extents.max() else 1)
     return measured(channels, fill) if entering and wrapped <= most * entering else None

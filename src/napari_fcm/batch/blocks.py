@@ -47,7 +47,7 @@ def is_oversized(inputs: Inputs, settings: Settings) -> bool:
 def _obstacle(inputs: Inputs, settings: Settings) -> str | None:
     if settings.cleanup:
         return "Clean-up needs the whole image. Remove the clean-up steps."
-    if settings.auto_mask != "none" and inputs.mask is None:
+    if (settings.auto_mask, settings.atlas) != ("none", "off") and inputs.mask is None:
         return "Finding the brain needs the whole image. Give a mask."
     return None
 

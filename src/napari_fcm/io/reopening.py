@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_fcm.core.checks import as_marks
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import MAX_CLASSES
 from napari_fcm.core.types import Array, Job
 from napari_fcm.io import files
 from napari_fcm.io.record import FileRef, Record
@@ -16,7 +17,7 @@ from napari_fcm.io.work import Work, chosen_channels, load_marks
 from napari_fcm.pipeline.corrections import ERASED, overruled
 from napari_fcm.pipeline.result import Result
 
-_OUTDATED = "A new run would differ from these saved labels. Segment renews them; your fixes stay."
+_ROUNDING = 0.002  # Another processor can change this share of the labels.
 
 
 def read_input(reference: FileRef, folder: Path) -> Scan:
@@ -56,6 +57,22 @@ def _stored_labels(work: Work, record: Record, folder: Path) -> tuple[Array | No
     ), digest != record.labels_sha256
 
 
+def _labels_as_written(work: Work, record: Record, folder: Path) -> Array | None:
+    """The labels before another program edited them, if the saved memberships still show them."""
+    path = folder / str(record.labels).replace("_labels.", "_memberships.")
+    if path.name not in record.files or not path.exists():
+        return None
+    rows, shape = np.asarray(files.read(path).channels), work.source.grid.shape
+    if rows.shape[-len(shape) :] != shape:
+        return None
+    rows = rows.reshape(-1, *shape)
+    labels = np.where(rows.any(axis=0), rows.argmax(axis=0) + 1, 0)
+    counts = np.bincount(labels.ravel(), minlength=MAX_CLASSES + 1)
+    for row in record.volumes:
+        counts[row["label"]] -= row["voxels"]
+    return None if counts[1:].any() else labels
+
+
 def reopen(work: Work, record: Record, folder: Path) -> Job[tuple[Work, Result]]:
     """Restored work, and its result without the fixes.
 
@@ -74,10 +91,14 @@ def reopen(work: Work, record: Record, folder: Path) -> Job[tuple[Work, Result]]
         return work, result
     fixes = np.zeros(labels.shape, np.int16) if work.fixes is None else work.fixes.astype(np.int16)
     differs = labels != overruled(result.labels, fixes, work.settings)
-    if not differs.any():
+    if not (edited or differs.any()):
         return work, result
-    marks = np.where(labels > 0, labels.astype(np.int16), ERASED) * differs
+    marks = np.where(labels > 0, labels.astype(np.int16), ERASED)
     if edited:
-        return replace(work, fixes=np.where(differs, marks, fixes)), result
-    inputs = replace(result.inputs, notes=(_OUTDATED, *result.inputs.notes))
-    return work, replace(result.fixed(marks, in_place=True), fixes=None, inputs=inputs)
+        written = _labels_as_written(work, record, folder)
+        edits = differs if written is None else labels != written
+        work, differs = replace(work, fixes=np.where(edits, marks, fixes)), differs & ~edits
+    result = replace(result.fixed(marks * differs, in_place=True), fixes=None)
+    if np.count_nonzero(differs) > _ROUNDING * np.count_nonzero(labels):
+        result = replace(result, outdated=True)
+    return work, result

@@ -13,20 +13,18 @@ import imageio.v3 as iio
 import numpy as np
 
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
 from napari_fcm.io import files
-from napari_fcm.io.atomic import is_input, remove, staged, write_text
+from napari_fcm.io.atomic import remove, staged, write_text
+from napari_fcm.io.companions import Companions
 from napari_fcm.io.record import SETTINGS_SUFFIX, FileRef, Record, read_record, relative_path
 from napari_fcm.io.tables import itksnap_colours
 from napari_fcm.io.thumbnail import three_planes
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.result import Result, fit_warnings
 from napari_fcm.pipeline.segmenter import Segmenter
-from napari_fcm.pipeline.structures import as_classes
 
 THUMBNAIL_SUFFIX = "_overview.png"
-NOT_REPLACED = "is yours, or was edited, so it was not replaced."
 
 
 @dataclass
@@ -111,7 +109,7 @@ class Saving:
     labels: Path
     memberships: Path | None
     dicom_seg: Path | None
-    companion: Callable[[str], Path | None]  # for an ending; None if that file is the user's
+    companions: Companions
     describe: Callable[..., Record]
 
 
@@ -127,10 +125,10 @@ def saving(
     sources = [each.path for each in (work.scan, *work.extra_channels) if each.path]
     earlier = to.record()
     ours, written = set(earlier.files if earlier else ()), []
-    protected, known = [*sources, *to.inputs], earlier.companions if earlier else {}
-    companions: list[Path] = []
-    kept: list[str] = []
+    protected = [*sources, *to.inputs]
     with staged(to.folder, protected) as place:
+        known = earlier.companions if earlier else {}
+        companions = Companions(to.folder / to.stem, suffix, known, protected, place)
 
         def output(ending: str) -> Path:
             name = to.stem + ending
@@ -146,18 +144,6 @@ def saving(
         memberships_path = output(f"_memberships{suffix}") if memberships else None
         labels_path = output(f"_labels{suffix}")
 
-        def companion(ending: str) -> Path | None:
-            path = to.folder / (to.stem + ending + suffix)
-            ours.discard(path.name)
-            if is_input(path, protected):
-                return None
-            if path.exists() and files.digest(path) != known.get(path.name):
-                kept.append(f"{path.name} {NOT_REPLACED}")
-                return None
-            written.append(path.name)
-            companions.append(place(path.name))
-            return companions[-1]
-
         def describe(
             segmenter: Segmenter,
             labels: Any,
@@ -167,17 +153,18 @@ def saving(
         ) -> Record:
             if marks_path:
                 np.savez_compressed(marks_path, **work.marks)
+            hashes = companions.hashes()
             about |= {
                 "marks": marks_path and marks_path.name,
-                "files": tuple(written),
+                "files": (*written, *hashes),
                 "labels": labels_path.name,
                 "labels_sha256": files.digest(labels_path),
                 "replaced_sha256": to.known_labels,
-                "companions": {path.name: files.digest(path) for path in companions},
+                "companions": hashes,
             }
             record = _record(work, to, segmenter, sums)
             record = record.model_copy(
-                update=about | {"warnings": (*notes, *record.warnings, *kept)}
+                update=about | {"warnings": (*notes, *record.warnings, *companions.notes)}
             )
             record_path.write_text(record.as_json())
             used = sorted({row["label"] for row in record.volumes})
@@ -189,29 +176,14 @@ def saving(
             iio.imwrite(picture, planes, plugin="pillow")
             return record
 
-        yield Saving(labels_path, memberships_path, segmentation, companion, describe)
+        yield Saving(labels_path, memberships_path, segmentation, companions, describe)
         if to.edited_elsewhere():
             raise InputError(f"{labels_path.name} was edited in the meantime, and is kept.")
         # What is not written again would describe labels that are gone.
-        for name in ours - set(written):
-            path = to.folder / name
-            if not (name.startswith(to.stem) and path.name == name and path.exists()):
-                continue
-            if name not in known or not (
-                is_input(path, protected) or files.digest(path) != known[name]
-            ):
-                remove(path)
+        for name in (ours - {*written, *known}) | companions.stale():
+            if name.startswith(to.stem) and Path(name).name == name:
+                remove(to.folder / name)
     to.accept_labels()
-
-
-def _companions(result: Result, *, corrected: bool) -> Iterator[tuple[str, Array, Settings | None]]:
-    """A result's further images: each one's ending, its voxels, and any names of its labels."""
-    if result.settings.auto_mask == "brain":
-        yield "_mask", result.mask.view(np.uint8), Settings(class_names=("Brain", ""))
-    if result.structures is not None:
-        yield "_structures", result.structures, as_classes(result.inputs)[0]
-    if corrected:
-        yield "_corrected", result.corrected, None
 
 
 def save(
@@ -238,16 +210,14 @@ def save(
 
             write_segmentation(paths.dicom_seg, result.labels, work.scan, work.settings)
         files.write_in_place(paths.labels, result.labels, grid, work.settings)
-        for ending, array, classes in _companions(result, corrected=corrected):
-            if path := paths.companion(ending):
-                files.write_in_place(path, array, grid, classes)
+        paths.companions.write(result, grid, corrected=corrected)
         fit = replace(result.segmenter, converged=result.converged)
         about |= {
             "atlas_fit": result.atlas_fit,
             "structures": tuple(work.structure_volumes(result, result.structures)),
         }
         sums = work.tallies(result.labels, result.memberships)
-        record = paths.describe(fit, result.labels, sums, result.inputs.notes, **about)
+        record = paths.describe(fit, result.labels, sums, result.notes, **about)
         if large:
             large.result()
     return record

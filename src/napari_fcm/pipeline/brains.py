@@ -24,9 +24,10 @@ _FAINT = "Grey and white matter hardly differ in this scan, so their border is m
 _TOO_WIDE = "The mask reaches far beyond the brain, so only the brain within it was segmented."
 _WIDEST_MASK = 1.4  # times the brain; a mask of the whole head would make litres of CSF
 _NO_HEAD = (
-    "No whole human head was found, as {}. To segment by brightness alone, give a mask or choose "
-    "another preset. If it is a head, check the voxel size, or set atlas to on."
+    "No whole human head was found, as {}. If it is one, check the voxel size. To segment by "
+    "brightness alone, give a mask or choose another preset."
 )
+_UNUSABLE = "The atlas cannot be used, as {}. Set atlas to auto or off."
 
 
 def _obstacle(settings: Settings) -> str | None:
@@ -62,17 +63,30 @@ def _mask(whole: Inputs, heads: Heads | None, flaw: str | None) -> Array:
         found: Array | None
         if heads is not None:
             found = heads.anatomies[time].mask(channels)
-        elif flaw == LIKE_CT or (found := bare_blob(channels, whole.frame_spacing)) is None:
+        elif flaw == LIKE_CT or (found := bare_blob(channels)) is None:
             raise InputError(_NO_HEAD.format(flaw))
         whole.view(mask, time)[:] = found
     return mask
+
+
+def _guided(whole: Inputs, heads: Heads) -> tuple[Any, list[str]]:
+    """The mask to use with the atlas, and what the user should know."""
+    anatomies, mask = heads.anatomies.values(), whole.mask
+    notes = [_INSISTED.format(each.flaw) for each in anatomies if each.flaw][:1]
+    notes += [_FAINT] * any(is_faint(each.looks) for each in anatomies)
+    if mask is None:
+        return _mask(whole, heads, None), notes
+    in_memory = isinstance(mask, np.ndarray) and isinstance(whole.channels, np.ndarray)
+    if in_memory and np.count_nonzero(mask) > _WIDEST_MASK * sum(each.voxels for each in anatomies):
+        return as_mask(mask) & _mask(whole, heads, None), [*notes, _TOO_WIDE]
+    return mask, notes
 
 
 def with_anatomy(inputs: Inputs, settings: Settings) -> Job[Inputs]:
     """Register the atlas, if the settings want its priors or its mask."""
     insist, obstacle = settings.atlas == "on", _obstacle(settings)
     if insist and obstacle:
-        raise InputError(f"The atlas cannot be used, as {obstacle}. Set atlas to auto or off.")
+        raise InputError(_UNUSABLE.format(obstacle))
     wants_mask = inputs.mask is None and settings.auto_mask == "brain"
     wants_priors = settings.atlas != "off" and not inputs.notes and inputs.heads is None
     whole, heads, flaw = _by_head(inputs), None, None
@@ -81,25 +95,14 @@ def with_anatomy(inputs: Inputs, settings: Settings) -> Job[Inputs]:
             heads = yield from _registered(whole, insist=insist)
         except Unsuited as error:
             if insist:
-                raise InputError(
-                    f"The atlas cannot be used, as {error}. Set atlas to auto or off."
-                ) from None
+                raise InputError(_UNUSABLE.format(error)) from None
             flaw = str(error)
+    if heads is not None and wants_priors and not obstacle:
+        mask, notes = _guided(whole, heads)
+        return replace(inputs, mask=mask, heads=heads, notes=tuple(notes))
     if wants_mask:
         inputs = replace(inputs, mask=_mask(whole, heads, flaw))
-    if not wants_priors:
-        return inputs
-    if heads is None or obstacle:
-        return replace(inputs, notes=(_WITHOUT.format(flaw or obstacle),))
-    anatomies = heads.anatomies.values()
-    notes = [_INSISTED.format(each.flaw) for each in anatomies if each.flaw][:1]
-    notes += [_FAINT] * any(is_faint(each.looks) for each in anatomies)
-    if isinstance(inputs.mask, np.ndarray) and isinstance(inputs.channels, np.ndarray):
-        brains = sum(each.voxels for each in anatomies)
-        if np.count_nonzero(inputs.mask) > _WIDEST_MASK * brains and settings.auto_mask == "brain":
-            inputs = replace(inputs, mask=as_mask(inputs.mask) & _mask(whole, heads, None))
-            notes.append(_TOO_WIDE)
-    return replace(inputs, heads=heads, notes=tuple(notes))
+    return replace(inputs, notes=(_WITHOUT.format(flaw or obstacle),)) if wants_priors else inputs
 
 
 def brain_mask(image: Any, spacing: float | Sequence[float] | None = None) -> Array:

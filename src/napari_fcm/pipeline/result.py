@@ -25,6 +25,7 @@ from napari_fcm.pipeline.structures import (
     structures_of,
 )
 
+_OUTDATED = "A new run would differ from these saved labels. Segment renews them; your fixes stay."
 _MERGED = 0.01  # of the image's range
 
 
@@ -64,6 +65,7 @@ class Result:
     inputs: Inputs = field(repr=False)
     frame_segmenters: tuple[Segmenter, ...] = field(repr=False)
     fixes: Array | None = field(default=None, repr=False)
+    outdated: bool = field(default=False, repr=False)  # saved labels that the fit no longer gives
 
     def __repr__(self) -> str:
         return (
@@ -107,12 +109,16 @@ class Result:
         mask = self.inputs.mask
         return np.ones(self.labels.shape, bool) if mask is None else mask
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (_OUTDATED,) if self.outdated else self.inputs.notes
+
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """Sentences on an atlas that was not used, merged centres, empty classes and the like."""
         present = [(self.labels == k + 1).any() for k in range(self.settings.n_classes)]
         fit = replace(self.segmenter, converged=self.converged)
-        return (*self.inputs.notes, *fit_warnings(fit, present))
+        return (*self.notes, *fit_warnings(fit, present))
 
     @cached_property
     def bias_field(self) -> Array | None:
@@ -155,12 +161,12 @@ class Result:
 
         They follow the labels, fixes included. Where left is not known, both sides get its value.
         """
-        return structures_of(self.inputs, self.labels)
+        return None if self.outdated else structures_of(self.inputs, self.labels)
 
     @property
     def atlas_fit(self) -> float | None:
         """How well the atlas explains the brain, from 0 to 1; None without the atlas."""
-        return self.inputs.heads.fit if self.inputs.heads else None
+        return self.inputs.heads.fit if self.inputs.heads and not self.outdated else None
 
     @property
     def boundaries(self) -> tuple[float, ...]:

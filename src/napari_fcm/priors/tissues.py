@@ -40,14 +40,14 @@ _FOLDS = (
     (GREY, "outer CSF", 1.0),
 )
 # Each tissue's prior anywhere. CSF has most: ventricles and cavities can be of any size.
-_ANYWHERE = np.array([[4e-2], [4e-4], [4e-4]], np.float32)
+_ANYWHERE = np.array([[8e-2], [7e-4], [4e-4]], np.float32)
 _VENTRICLE_MIX = 0.17  # A ventricle ends where a voxel is mostly tissue, not at half.
 # λ is twice the sum of two variances. One is the tissues' own, and at least that of this share
 # of the gap between grey and white:
 _LEAST_SPREAD = 0.22
 # The other is that of mixed voxels, as a share of the gap between the two rivals:
 _MIXING = {(CSF, GREY): 0.2, (CSF, WHITE): 0.29, (GREY, WHITE): 0}
-_USUAL_SHARPNESS, _SHARPENING, _MOST_SHARPENING = 0.82, 0.6, 0.22
+_USUAL_SHARPNESS, _SHARPENING, _MOST_SHARPENING = 0.83, 0.6, 0.22
 _DOUBT = 2  # A misfit counts this much, since the priors widen every margin.
 _FLUID = 0.1  # of the way from grey to CSF, beyond white: such a voxel holds CSF
 _VEINS_SAY = 8  # The sinuses look like cortex on T1, so only their prior keeps them out of it.

@@ -21,7 +21,7 @@ _LEAST_COVERED = 0.8  # Clinical scans of 12 cm cover nine tenths of a brain and
 _SIZES = (0.62, 1.5)  # against the atlas, along any axis; a newborn's head is about 0.65
 _BRIGHT_BONE = 1.1  # times the brightest tissue
 _CT_AIR, _CT_TISSUE = -800, 300  # In Hounsfield units, air and soft tissue lie below these.
-LIKE_CT = "the image looks like a CT"
+LIKE_CT = "the skull would be bright, as on CT"
 _UPRIGHT = math.radians(50)
 _FAINT = 1.2  # the gap between grey and white, in their own standard deviations
 
@@ -59,7 +59,7 @@ def flaw(
     """As a clause. `covered` is a share of the brain, and `linear` takes mm to the atlas's."""
     skull, sizes = ROW_OF["skull"], 1 / np.linalg.svd(linear, compute_uv=False)
     if fit < (least := _LEAST_FIT_IF_FAINT if is_faint(looks) else _LEAST_FIT):
-        return f"the image does not look like a whole human brain (fit {fit:.2f}, below {least})"
+        return f"the image does not look like a whole human brain (fit {fit:.3f}, below {least})"
     bright = looks.centres[0, skull] > _BRIGHT_BONE * looks.centres[0, MAIN].max()
     zero, brain = ranges.zero[0], ranges.zero[0] + ranges.unit[0] * looks.centres[0, MAIN[GREY]]
     if (bright and looks.filled[skull] < 0.5) or (zero < _CT_AIR and brain < _CT_TISSUE):

@@ -78,11 +78,12 @@ class Known:
 def _inputs(work: Work, earlier: Known | None) -> Job[Inputs]:
     inputs, settings = work.passes[-1].framed(work.inputs()), work.settings
     if is_oversized(inputs, settings):
-        return (yield from with_anatomy(inputs, settings.replace(auto_mask="none")))
+        return inputs if inputs.mask is None else (yield from with_anatomy(inputs, settings))
     same_automatic_mask = (
         earlier
         and earlier.work.mask is None
         and earlier.work.settings.auto_mask == settings.auto_mask
+        and earlier.work.settings.atlas == settings.atlas
     )
     if earlier and work.mask is None and same_automatic_mask:
         inputs = replace(inputs, mask=earlier.inputs.mask)

@@ -15,9 +15,10 @@ from napari_fcm.batch.report import write_summary
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Job, Progress
 from napari_fcm.io import files
+from napari_fcm.io.companions import NOT_REPLACED
 from napari_fcm.io.record import SETTINGS_SUFFIX, Record, read_record
 from napari_fcm.io.reopening import reopen, restore
-from napari_fcm.io.saving import NOT_REPLACED, Destination, save
+from napari_fcm.io.saving import Destination, save
 from napari_fcm.io.scan import Scan
 from napari_fcm.io.work import Work
 from napari_fcm.pipeline.result import Result

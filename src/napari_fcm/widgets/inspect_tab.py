@@ -188,6 +188,8 @@ class InspectTab:
         outputs.show_structures(run.structures(document.labels), run.result.inputs, add=True)
         if (layer := outputs.get(STRUCTURES)) is not None and document.layer is not None:
             document.layer.visible, layer.visible = layer.visible, not layer.visible
+            # The status bar names what lies under the cursor in the selected layer.
+            outputs.viewer.layers.selection.active = layer if layer.visible else document.layer
 
     def _compute(
         self, stage: str, work: Callable[[Work, Result], Out], show: Callable[[Out], object]
