@@ -165,7 +165,6 @@ class Inputs:
         method, channels = METHODS[settings.method], len(self.channels)
         channels += 5 * (settings.texture != "none") + settings.edges
         per_class = 12 if method.finish or settings.merges else 8
-        per_class += 8 * (settings.atlas != "off")
         per_voxel = per_class * settings.n_classes + 8
         per_voxel += channels * (24 + self.channels.dtype.itemsize)
         padding = 1.0

@@ -111,6 +111,7 @@ class Result:
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """Those of the `warnings` that concern the atlas, or labels that are out of date."""
         return (_OUTDATED,) if self.outdated else self.inputs.notes
 
     @cached_property

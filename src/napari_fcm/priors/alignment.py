@@ -17,9 +17,9 @@ from napari_fcm.priors.placement import BINS, binned, likelihoods_from
 from napari_fcm.priors.structures import GROUPS, MAIN
 
 _NEAR, DEEP = 0.05, 0.6  # of `Atlas.nearness`: at the scalp, and some 5 mm into the brain
-_PRESENT = np.float32(0.01)
+_PRESENT = np.float32(0.01)  # the least measured share that a value is divided by
 _MIXING_DOUBT = np.float32(0.15)  # the share of a mixture's variance that counts against it
-_FILL_VARIANCE = np.float32(0.05)
+_FILL_VARIANCE = np.float32(0.05)  # Stripping is never exact.
 # The mask is where the blurred posterior of brain is above a level. Outer CSF counts for less,
 # since only the prior parts it from the skull.
 _OUTER_CSF_SAY, _MASK_BLUR, MASK_LEVEL = 0.33, 1.9, 0.27

@@ -21,7 +21,7 @@ BINS = 24
 _SOLID = 0.2  # of the range
 _AROUND_MM = 8  # of air around the head take part
 _AROUND_BRAIN = 0.08  # of `Atlas.nearness`: about 10 mm
-_SMALLER = 1.08
+_SMALLER = 1.08  # stretches the head, as the atlas sees it
 _LEVELLING = 5  # the blur of the local brightness, in blocks
 _CROWN_MM = 72  # from the top of a head, or of a bare brain, to the middle of the brain
 _PITCHES = np.radians([-25, 0, 25])
@@ -147,6 +147,7 @@ def place(head: Head, atlas: Atlas) -> Array:
     points = _Points(points.places - middle[:, None].astype(np.float32), points.bins)
     outline = points.where(solid).some(2000).places
 
+    # Each round keeps fewer starts, and gives them more points and steps.
     coarse, voxel = atlas.coarse_groups, 2 * VOXEL_MM
     affines = np.array([_start(turn, outline) for turn in _right_angle_turns()])
     affines = _climb(coarse, voxel, points.some(800), affines, 8)[:4]

@@ -37,9 +37,10 @@ _STAGES = (
     (2, 0.0, Stage(block=1, steps=4, window=1.2, stiffness=0.6, damping=0.75)),
 )
 _LAST_ROUNDS = 3
+_WHOLLY = 0.9  # of a block is measured, where it counts towards the fit
 _THINNEST = 8  # voxels along an axis
 _MOST_VOXELS = 1 << 26  # A larger image is registered at every few voxels.
-_REMEMBERED = 4
+_REMEMBERED = 4  # Each takes 5 MB.
 
 _recent: OrderedDict[tuple[Any, ...], Anatomy] = OrderedDict()
 _recent_lock = threading.Lock()
@@ -87,7 +88,7 @@ def _fitted(channels: Array, spacing: Sequence[float]) -> Job[Anatomy]:
     )
     linear = affine[:3, :3] * VOXEL_MM / head.spacing
     fit = verdict.fit_of(
-        corrected[1:], sample(expected[1:], warped), aligned.seen & (aligned.known > 0.9)
+        corrected[1:], sample(expected[1:], warped), aligned.seen & (aligned.known > _WHOLLY)
     )
     covered = float((near.tissue * aligned.seen * aligned.known).sum() / near.tissue.sum())
     flaw = verdict.flaw(fit, covered, linear, looks, head.ranges)

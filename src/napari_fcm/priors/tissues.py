@@ -47,6 +47,7 @@ _VENTRICLE_MIX = 0.17  # A ventricle ends where a voxel is mostly tissue, not at
 _LEAST_SPREAD = 0.22
 # The other is that of mixed voxels, as a share of the gap between the two rivals:
 _MIXING = {(CSF, GREY): 0.2, (CSF, WHITE): 0.29, (GREY, WHITE): 0}
+# A smooth 1 mm scan stays as it is. The slope undoes what a blur does to the tissues' volumes.
 _USUAL_SHARPNESS, _SHARPENING, _MOST_SHARPENING = 0.83, 0.6, 0.22
 _DOUBT = 2  # A misfit counts this much, since the priors widen every margin.
 _FLUID = 0.1  # of the way from grey to CSF, beyond white: such a voxel holds CSF

@@ -12,7 +12,7 @@ from napari_fcm.priors.maps import blurred
 from napari_fcm.priors.placement import nearest_rotation
 from napari_fcm.priors.structures import GREY, MAIN, ROW_OF, WHITE
 
-# Real heads score 0.43 to 0.7, or from 0.32 with huge ventricles. What is no head scores up to
+# Real heads score 0.43 to 0.7, or from 0.3 with huge ventricles. What is no head scores up to
 # 0.27, and has no two tissues either.
 _LEAST_FIT, _LEAST_FIT_IF_FAINT = 0.25, 0.35
 _DETAIL = 1.2  # What a blur by so many atlas voxels takes away is detail.
