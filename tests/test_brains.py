@@ -105,6 +105,10 @@ def test_other_contrasts_number_the_tissues_alike(head, preset, levels):
     assert np.array_equal(np.argsort(result.centers[:, 0]), np.argsort(levels))
 
 
+def test_a_brain_with_no_noise_or_blur_comes_out_as_it_is(head):
+    assert agreement(brain(np.array([0, 20, 60, 100], "u1")[head.truth], head), head) > 0.95
+
+
 def test_a_second_channel_helps(whole, head):
     both = brain(np.stack([head.image, in_contrast(head, T2)]), head, channel_axis=0)
     assert agreement(both, head) > agreement(whole, head)

@@ -212,7 +212,8 @@ def displace(sums: Array, damping: Any, longest: Any, field: Array) -> None:
         zy, zx, yx = sums[6, n], sums[7, n], sums[8, n]
         a, b, c = yy * xx - yx * yx, zx * yx - zy * xx, zy * yx - zx * yy
         d, e, f = zz * xx - zx * zx, zy * zx - zz * yx, zz * yy - zy * zy
-        inverse = ONE / (zz * a + zy * b + zx * c)
+        # Only rounding can take the determinant below that of the damping.
+        inverse = ONE / larger(zz * a + zy * b + zx * c, damping * damping * damping)
         dz, dy = (a * pz + b * py + c * px) * inverse, (b * pz + d * py + e * px) * inverse
         dx = (c * pz + e * py + f * px) * inverse
         share = longest / larger(np.sqrt(dz * dz + dy * dy + dx * dx), longest)
