@@ -12,8 +12,8 @@ _BRIGHT, _BONE, _AIR = 0.6, 0.45, 0.18
 _SHORTEST_LINE = 0.3  # One that grazes the blob says nothing.
 _SCALP = 0.1
 _AIR_LAYER = 0.04
-_SHEET = 0.12  # A skull is at least so wide, and a sulcus is not.
-_SLAB = 0.6  # What is flatter than this has an outline, more than a surface.
+_SHEET = 0.15  # A skull is at least so wide, and a sulcus is not.
+_SLAB = 0.2  # What is flatter than this, in voxels, has an outline, more than a surface.
 _MOST_WRAPPED = 0.16  # of an outline's length, and that squared of a surface
 
 
