@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from heads import dice
 from scipy import ndimage
 from skimage.util import random_noise
 
@@ -12,10 +13,6 @@ from napari_fcm.core.methods import METHODS
 
 def error(result, truth):
     return (result.labels != truth)[truth > 0].mean()
-
-
-def dice(first, second):
-    return 2 * (first & second).sum() / (first.sum() + second.sum())
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -126,14 +126,16 @@ def blocks_job(
     scheduler: str | None = None,
     fixes: Any | None = None,
 ) -> Job[tuple[Segmenter, list[Array]]]:
-    """Write labels, and memberships if they have a path. Returns the fit and each frame's tally."""
+    """Write labels, and memberships if they have a path. Returns the fit and each frame's tally.
+
+    `inputs` come from `ready_for_blocks`.
+    """
     from dask.delayed import delayed
 
     from napari_fcm.io.omezarr import create
 
     if inputs.frame_axes != grid.time_axes:
         raise InputError("An image this large is segmented as a volume, not slice by slice.")
-    inputs = yield from ready_for_blocks(inputs, settings)
     blocks, fitted = _blocks(grid), FIT_VOXELS // len(inputs.channels)
     at_once = max(fitted, LOCAL_TASKS * math.prod(at.stop - at.start for at in blocks[0]))
     require_memory(
@@ -201,4 +203,5 @@ def segment_blocks(
             return stack.enter_context(staged(path.parent))(path.name)
 
         paths = place(labels), None if memberships is None else place(memberships)
+        inputs = finish(ready_for_blocks(inputs, settings))
         return finish(blocks_job(inputs, grid, settings, paths, scheduler))[0].centres

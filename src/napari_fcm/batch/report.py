@@ -26,6 +26,7 @@ _OUTLIER = 3.5  # robust standard deviations
 _FEWEST_FOR_OUTLIERS = 4
 _LEAST_SPREAD = 0.02  # of the median; very alike subjects would make any difference an outlier
 _STATE = ".summary.json"
+_STRUCTURES = "structures.csv"
 
 
 @dataclass
@@ -139,18 +140,19 @@ def write_summary(
     found = entries(folder)
     # A failed input's files are from another image or other settings.
     current = [each for each in found if each.record.name not in failures]
-    structures = folder / "structures.csv"
-    ours = [table, report]
-    if structures.name in state or any(each.record.structures for each in current):
-        ours.append(structures)
+    tables = {table: [each.record.volumes for each in current]}
+    structures = [each.record.structures for each in current]
+    if _STRUCTURES in state or any(structures):
+        tables[folder / _STRUCTURES] = structures
+    ours = [*tables, report]
     for path in ours:
         if path.exists() and files.digest(path) != state.get(path.name):
             _set_aside(path)
-    for path in set(ours) - {report}:
+    for path, measured in tables.items():
         rows = [
             {"input": each.record.name, **row, "result": each.stem}
-            for each in current
-            for row in getattr(each.record, path.stem)
+            for each, own in zip(current, measured, strict=True)
+            for row in own
         ]
         write_csv(path, rows, ("input", "label", "name", "voxels", "volume_ml"))
     page = (package_files(__package__) / "report.html").read_text(encoding="utf-8")

@@ -124,10 +124,8 @@ class Result:
     @cached_property
     def bias_field(self) -> Array | None:
         """The gain that the image was divided by, or None. Several channels come first."""
-        inputs, fields = (
-            self.inputs,
-            [each.model.conditioning.field for each in self.frame_segmenters],
-        )
+        inputs = self.inputs
+        fields = [each.model.conditioning.field for each in self.frame_segmenters]
         if not self.settings.bias or not (fields or inputs.heads):
             return None
         count = (
