@@ -6,13 +6,13 @@ contributions:
   commands:
     - id: napari-fcm.segment
       title: Segment with fuzzy c-means
-      python_name: napari_fcm.widgets.segment:SegmentPanel
+      python_name: napari_fcm.widgets.segment.panel:SegmentPanel
     - id: napari-fcm.compare
       title: Compare fuzzy c-means methods
-      python_name: napari_fcm.widgets.compare:ComparePanel
+      python_name: napari_fcm.widgets.compare.panel:ComparePanel
     - id: napari-fcm.batch
       title: Segment many files
-      python_name: napari_fcm.widgets.batch:BatchPanel
+      python_name: napari_fcm.widgets.batch.panel:BatchPanel
     - id: napari-fcm.read
       title: Open with voxel size and orientation
       python_name: napari_fcm.viewer.reader:get_reader

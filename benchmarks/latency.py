@@ -11,8 +11,8 @@ from qtpy.QtWidgets import QApplication
 from window import Window, click
 
 from napari_fcm.analysis import phantoms
-from napari_fcm.viewer import tools
-from napari_fcm.widgets.jobs import as_job
+from napari_fcm.core.types import as_job
+from napari_fcm.viewer.outputs import EXAMPLES
 
 
 class Timer:
@@ -74,7 +74,7 @@ def measure(window, phantom, preset):
     point = [document.source.point_at(centre)]
     record(
         "Smart fix",
-        lambda turn: timer.done(lambda: tools.smart_fix(document, point, 1 + turn % 2, 10)),
+        lambda turn: timer.done(lambda: panel.correct.brushes.smart_fix(point)),
     )
     border = histogram.lines[0]
     record("Border drag", lambda _: timer.previewed(lambda: border.setValue(border.value() * 1.02)))
@@ -93,7 +93,7 @@ def measure(window, phantom, preset):
             "Preview after scrolling",
             lambda turn: timer.previewed(lambda: viewer.dims.set_current_step(0, 70 + turn)),
         )
-    examples = tools.examples_layer(document)
+    examples = document.layer_for(EXAMPLES)
     timer.done(lambda: None)
     record(
         "Preview after an example",

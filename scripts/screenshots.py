@@ -11,8 +11,8 @@ from qtpy.QtTest import QTest
 
 import napari_fcm as fcm
 from napari_fcm.analysis import phantoms
+from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.methods import METHODS
-from napari_fcm.io.thumbnail import palette
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images"
@@ -21,12 +21,12 @@ from window import Window, wait_until  # noqa: E402
 
 
 def methods_picture(size=160, per_row=6):
-    phantom, colours = phantoms.patches((size, size), noise=0.25, seed=2), palette(fcm.Settings())
+    phantom, colours = phantoms.patches((size, size), noise=0.25, seed=2), ClassTable().rgb
     tiles = {
         "image": (phantom.image * 128 + 64).clip(0, 255).astype("uint8"),
-        "truth": colours[phantom.truth],
+        "truth": colours(phantom.truth),
     }
-    tiles |= {name: colours[fcm.segment(phantom.image, method=name).labels] for name in METHODS}
+    tiles |= {name: colours(fcm.segment(phantom.image, method=name).labels) for name in METHODS}
     sheet = Image.new(
         "RGB", (per_row * (size + 4), -(-len(tiles) // per_row) * (size + 22)), "white"
     )
@@ -56,7 +56,7 @@ def tutorial_pictures():
     shoot("structures")
     window.click("Swap with tissues")
     window.click("Add a hand-drawn class")
-    window.panel.correct.classes.native.item(3, 2).setText("Nucleus")
+    window.panel.correct.classes.table.item(3, 2).setText("Nucleus")
     window.click("Smart fix")
     viewer.dims.set_current_step(0, 42)
     window.drag((42, 75, 50))

@@ -49,10 +49,12 @@ def solid():
 
 
 @pytest.fixture
-def window(make_napari_viewer, npe2pm):
+def window(make_napari_viewer, npe2pm, caplog):
     from window import Window
 
     npe2pm.register(npe2.PluginManifest.from_distribution("napari-fcm"))
     viewer = make_napari_viewer(show=True)
     viewer.window.resize(1366, 740)
-    return Window(viewer)
+    yield Window(viewer)
+    # The panel shows a fault of ours as a message, which a test might not read.
+    assert not [each for each in caplog.get_records("call") if each.name == "napari_fcm"]

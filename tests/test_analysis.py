@@ -12,8 +12,8 @@ from napari_fcm.analysis import phantoms, texture
 from napari_fcm.analysis.cleanup import cleaned
 from napari_fcm.analysis.smoothing import steepness
 from napari_fcm.analysis.validity import fuzzy_silhouette
-from napari_fcm.core.layout import Neighbourhood
 from napari_fcm.core.settings import Cleanup
+from napari_fcm.core.voxels import Neighbourhood
 
 
 def test_filters_equal_running_fcm_on_the_librarys_output():
@@ -48,7 +48,7 @@ def test_colour_spaces(flat, space):
     np.testing.assert_allclose(result.centers, colours[1:] - 2.5, atol=1)
     if space == "lab":
         np.testing.assert_allclose(
-            result.segmenter.prepared_centres, color.rgb2lab(result.centers / 255), atol=1
+            result.model.prepared_centres, color.rgb2lab(result.centers / 255), atol=1
         )
 
 

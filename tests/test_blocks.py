@@ -14,14 +14,14 @@ from shell import run, table
 
 import napari_fcm as fcm
 from napari_fcm.analysis import phantoms
-from napari_fcm.batch import blocks
+from napari_fcm.core import tiling
 from napari_fcm.core.methods import METHODS
-from napari_fcm.io import omezarr
+from napari_fcm.pipeline import blocks
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(omezarr, "CHUNK", 24)
+    monkeypatch.setattr(tiling, "CHUNK", 24)
     monkeypatch.setattr(blocks, "LAZY_VOXELS", 1000)
 
 
@@ -74,7 +74,7 @@ def test_the_shell_takes_a_large_zarr_in_blocks(tmp_path, small_blocks, shape):
 
 
 def test_a_nifti_too_large_for_memory_keeps_its_voxel_order(tmp_path, small_blocks, monkeypatch):
-    monkeypatch.setattr("napari_fcm.io.nifti.fits_in_memory", lambda n_bytes: False)
+    monkeypatch.setattr("napari_fcm.io.formats.nifti.fits_in_memory", lambda n_bytes: False)
     values = block_values((30, 40, 55))
     scan = write_nifti(tmp_path / "a.nii", values, np.eye(4)[:, [1, 2, 0, 3]])
     assert run("segment", scan, "--out", tmp_path, "--method", "fcm").code == 0

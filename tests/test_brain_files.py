@@ -101,7 +101,7 @@ def test_structures_in_the_panel_follow_fixes_and_undo_and_are_saved(window, sca
 
     thalamus = expected.structures == 10
     fixed = expected.fixed(3 * thalamus)
-    window.document.fix(np.flatnonzero(thalamus), 3)
+    labels.data_setitem(np.nonzero(thalamus), 3)
     wait_until(lambda: counted(fixed.structures))
     window.panel.saving.folder.value = tmp_path / "out"
     window.panel.saving.corrected.value = True
@@ -152,7 +152,7 @@ def test_a_brain_of_format_1_opens_whole_and_is_renewed(window, scan, tmp_path, 
         fcm.write(out / "scan_labels.nii.gz", stored, fcm.read(scan))
     window.open(path)
     assert np.array_equal(window.labels.data, stored) and "Segment renews" in window.status
-    assert np.count_nonzero(window.document.fixes) == edits
+    assert np.count_nonzero(window.fixes) == edits
     assert window.document.outputs.get(STRUCTURES) is None
     assert np.array_equal(window.segment().data, renewed)
 

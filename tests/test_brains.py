@@ -14,7 +14,7 @@ import napari_fcm as fcm
 from napari_fcm.analysis import phantoms
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.types import finish
-from napari_fcm.pipeline.run import segment_job, split_arguments
+from napari_fcm.pipeline.segment import segment_job, split_arguments
 from napari_fcm.priors.registration import forget
 
 T2, FLAIR = (900, 380, 280), (20, 300, 240)

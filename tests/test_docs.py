@@ -36,7 +36,7 @@ def test_every_method_is_described():
 def test_the_wheel_holds_the_manifest_the_report_and_the_atlas(tmp_path):
     subprocess.run(["uv", "build", "--quiet", "--out-dir", tmp_path, ROOT], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {"napari_fcm_manifest/napari.yaml", "napari_fcm/batch/report.html"} <= set(
+        assert {"napari_fcm_manifest/napari.yaml", "napari_fcm/io/saved/report.html"} <= set(
             wheel.namelist()
         )
         data = [each.file_size for each in wheel.infolist() if each.filename.endswith(".npz")]

@@ -22,7 +22,7 @@ from scipy.spatial.transform import Rotation
 from shell import run, table
 
 import napari_fcm as fcm
-from napari_fcm.io.record import read_record
+from napari_fcm.io.saved.record import read_record
 
 PLAIN = ("--method", "fcm")
 

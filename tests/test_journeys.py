@@ -57,7 +57,7 @@ def test_a_scan_from_opening_to_a_corrected_table_by_mouse_and_keys(window, tmp_
     window.key(Qt.Key.Key_3)
     assert (labels.selected_label, labels.mode) == (3, "paint")
     window.drag((z, 90, 20), (z, 90, 50))
-    pinned = window.document.fixes == 3
+    pinned = window.fixes == 3
     assert (
         pinned[z, 90, 21:49].all()
         and (automatic[pinned] == 3).any()
@@ -65,19 +65,19 @@ def test_a_scan_from_opening_to_a_corrected_table_by_mouse_and_keys(window, tmp_
     )
     window.drag((z, 120, 40), (z, 120, 60))
     window.undo()
-    assert np.array_equal(window.document.fixes == 3, pinned)
+    assert np.array_equal(window.fixes == 3, pinned)
 
     sure = np.argwhere(
-        ndimage.binary_erosion(automatic[z] == 3, iterations=4) & (window.document.fixes[z] == 0)
+        ndimage.binary_erosion(automatic[z] == 3, iterations=4) & (window.fixes[z] == 0)
     )[-1]
     window.drag((z, *sure))
-    assert window.document.fixes[z, *sure] == 3
+    assert window.fixes[z, *sure] == 3
     window.undo()
-    assert window.document.fixes[z, *sure] == 0
+    assert window.fixes[z, *sure] == 0
 
     labels.mode = "erase"
     window.drag((z, 110, 70))
-    corrected, fixes = labels.data.copy(), window.document.fixes.copy()
+    corrected, fixes = labels.data.copy(), window.fixes.copy()
     assert fixes[z, 110, 70] == -1
     window.segment(method="flicm", max_iter=10)
     assert np.array_equal(labels.data[fixes != 0], corrected[fixes != 0]) and not np.array_equal(
@@ -112,12 +112,10 @@ def test_a_scan_from_opening_to_a_corrected_table_by_mouse_and_keys(window, tmp_
 
     close_layers(window)
     window.open(out / "t1_settings.json")
-    assert np.array_equal(window.labels.data, final) and np.array_equal(
-        window.document.fixes, fixes
-    )
+    assert np.array_equal(window.labels.data, final) and np.array_equal(window.fixes, fixes)
     assert np.array_equal(window.document.outputs.get(EXAMPLES).data, examples)
     window.undo()
-    assert np.array_equal(window.document.fixes, fixes)
+    assert np.array_equal(window.fixes, fixes)
     assert np.array_equal(window.segment().data, final) and window.panel.offer.path is None
     assert "kept" in run("segment", path, "--out", out, "--classes", 2).text
     run("segment", path, "--out", tmp_path / "replay", "--settings", out / "t1_settings.json")
@@ -144,7 +142,7 @@ def test_fixes_survive_a_crash(window, tmp_path):
             window.open(path)
             wait_until(lambda: window.panel.offer.native.isVisible())
         window.click(action)
-    assert window.labels.data[4, 5, 6] == 4 and window.document.run.settings.method == "fcm"
+    assert window.labels.data[4, 5, 6] == 4 and window.settings.method == "fcm"
     wait_until(lambda: not any(Path(os.environ["NAPARI_FCM_STATE"]).glob("*.npz")))
 
 
@@ -196,7 +194,7 @@ def test_a_two_channel_stack_with_an_entered_voxel_size(window, tmp_path, solid)
     saved = window.labels.data.copy()
     close_layers(window)
     window.open(tmp_path / "segmentation" / "a_settings.json")
-    assert np.array_equal(window.labels.data, saved) and not window.document.fixes.any()
+    assert np.array_equal(window.labels.data, saved) and not window.fixes.any()
     assert window.labels.scale.tolist() == [3, 1.2, 1]
 
 

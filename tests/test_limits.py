@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linu
 CAPPED = """
 import os, resource, sys
 os.environ["NUMBA_NUM_THREADS"] = "2"
-import numpy as np, psutil, napari_fcm as fcm, napari_fcm.io.omezarr, distributed
+import numpy as np, psutil, napari_fcm as fcm, napari_fcm.io.formats.omezarr, distributed
 from napari_fcm.analysis.phantoms import patches
 from napari_fcm.cli import main
 tile = patches((100, 100, 100)).image

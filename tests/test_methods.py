@@ -15,8 +15,8 @@ import napari_fcm as fcm
 from napari_fcm.analysis import phantoms
 from napari_fcm.core import filters
 from napari_fcm.core.filters import non_local_mean
-from napari_fcm.core.layout import Neighbourhood, Voxels
 from napari_fcm.core.methods import METHODS
+from napari_fcm.core.voxels import Neighbourhood, Voxels
 from napari_fcm.pipeline.inputs import Inputs
 
 PUBLISHED = [name for name in METHODS if name != "adaptive"]
@@ -35,7 +35,7 @@ def check_against_reference(method, image, mask, m, spacing=None, iterations=6, 
         image, method=method, channel_axis=0, mask=mask, spacing=spacing, m=m, init=start, tol=0,
         max_iter=iterations, sigma=150, **extra,
     )  # fmt: skip
-    fitted, settings = ours.segmenter.model.conditioning, ours.settings
+    fitted, settings = ours.model.fit.conditioning, ours.settings
     u, centres, objective = references.run(
         method, image, start, iterations, mask=mask, m=m, spacing=spacing, sigma=150,
         alpha=settings.alpha, radius=settings.radius, p=settings.p, q=settings.q,

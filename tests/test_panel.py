@@ -14,10 +14,9 @@ from window import LEFT, PLAIN, Window, click, wait_until
 
 import napari_fcm as fcm
 from napari_fcm.analysis import phantoms
-from napari_fcm.batch import blocks
-from napari_fcm.viewer import tools
-from napari_fcm.viewer.outputs import PREVIEW
-from napari_fcm.widgets.source_form import EVERY_SLICE, THIS_SLICE
+from napari_fcm.pipeline import blocks
+from napari_fcm.viewer.outputs import EXAMPLES, PREVIEW
+from napari_fcm.widgets.shared.source_form import EVERY_SLICE, THIS_SLICE
 
 
 def assert_overlays(layer, image):
@@ -161,7 +160,7 @@ def test_a_ticked_layer_is_a_second_channel(window, flat):
     second = window.viewer.add_image(1000 * np.maximum(flat.image, 0.5))
     window.viewer.add_image(np.minimum(flat.image, 0.5))
     window.panel.sources.extras.ticked = (second,)
-    assert (window.segment(method="fcm").data == flat.truth).mean() > 0.999
+    assert (window.segment(method="fcm", scale_channels=True).data == flat.truth).mean() > 0.999
 
 
 def test_scopes(window, solid):
@@ -276,17 +275,20 @@ def test_classes_can_be_named_hidden_merged_and_cleaned(window):
     window.viewer.add_image(phantom.image)
     labels, correct = window.segment(method="fcm"), window.panel.correct
     noisy = labels.data.copy()
-    correct.classes.native.item(0, 2).setText("Pore")
-    correct.classes.native.item(1, 0).setCheckState(Qt.CheckState.Unchecked)
+    correct.classes.table.item(0, 2).setText("Pore")
+    correct.classes.table.item(1, 0).setCheckState(Qt.CheckState.Unchecked)
     assert labels.features["name"].tolist()[0] == "Pore" and labels.get_color(2)[3] == 0
     window.click("All classes")
     assert (labels.data == phantom.truth).mean() > 0.98 > (noisy == phantom.truth).mean()
     correct.brushes.pick(3)
     window.click("Merge chosen class into")
-    assert np.unique(labels.data).tolist() == window.document.classes == [1, 2]
+    assert np.unique(labels.data).tolist() == window.document.segmentation.listed == [1, 2]
     window.undo()
     window.undo()
-    assert np.array_equal(labels.data, noisy) and window.document.run.settings.name(1) == "Pore"
+    assert (
+        np.array_equal(labels.data, noisy)
+        and window.document.segmentation.classes.name(1) == "Pore"
+    )
 
 
 def test_suggest_sets_the_class_count(window):
@@ -349,7 +351,8 @@ def test_a_large_lazy_layer_is_done_in_blocks_and_can_be_painted(
     window.panel.saving.folder.value = tmp_path
     window.click("Save")
     assert np.array_equal(
-        fcm.read(tmp_path / "big_labels.ome.zarr").channels[0].compute(), window.labels.data[:]
+        fcm.read(tmp_path / "big_labels.ome.zarr").channels[0].compute(),
+        np.asarray(window.labels.data),
     )
 
 
@@ -411,14 +414,14 @@ def test_a_lesson_goes_with_its_run(window, solid):
     click(window.panel, "Learn from this slice")
     window.panel.status.cancel.native.click()
     window.settle()
-    assert tools.examples_of(window.document) is None
+    assert not window.document.state.example_marks
     window.click("Learn from this slice")
-    learned = tools.examples_of(window.document)
+    learned = window.document.outputs.get(EXAMPLES).data.copy()
     assert np.array_equal(learned[5], balanced[5]) and not learned[:5].any()
     window.undo()
-    assert tools.examples_of(window.document) is None
+    assert not window.document.state.example_marks
     window.labels.redo()
-    assert np.array_equal(tools.examples_of(window.document), learned)
+    assert np.array_equal(window.document.outputs.get(EXAMPLES).data.copy(), learned)
     window.undo()
     assert np.array_equal(window.segment().data, balanced)
 
@@ -442,10 +445,10 @@ def test_corrections_made_during_a_run_add_up(window, flat):
     correct.classes.sliders[1].setValue(20)
     correct.classes.sliders[3].setValue(40)
     correct.clean(None)
-    correct.classes.native.item(0, 2).setText("Pore")
+    correct.classes.table.item(0, 2).setText("Pore")
     window.settle()
-    settings = window.document.run.settings
-    assert (settings.balance, len(settings.cleanup), settings.name(1)) == ((0.2, 0, 0.4), 1, "Pore")
+    settings, name = window.settings, window.document.work.names[1]
+    assert (settings.balance, len(settings.cleanup), name) == ((0.2, 0, 0.4), 1, "Pore")
 
 
 def test_cancelling_a_balance_and_undoing_a_count_restore_the_panel(window, flat):

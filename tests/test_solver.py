@@ -133,7 +133,7 @@ def test_memory_stays_within_its_budget(method):
 
 def test_presets_and_methods_are_defaults_that_can_be_overridden():
     settings = fcm.Settings.of(preset="brain-t1", bias=False, method="sfcm")
-    assert (settings.bias, settings.radius, settings.name(1)) == (False, 2, "CSF")
+    assert (settings.bias, settings.radius, settings.class_names[0]) == (False, 2, "CSF")
     assert settings.replace(method="fcm_s1").radius == 1
     assert settings.replace(radius=3).replace(method="fcm_s1").radius == 3
     assert settings.replace(n_classes=4).name(1) == "Class 1"

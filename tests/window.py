@@ -8,7 +8,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QLineEdit, QPushButton, QStackedWidget, QTabWidget
 from superqt import QCollapsible
 
-from napari_fcm.widgets.segment import segment_panel
+from napari_fcm.widgets.segment.panel import segment_panel
 
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
 
@@ -38,9 +38,6 @@ def click(panel, text):
 class Window:
     def __init__(self, viewer):
         self.viewer, self.panel = viewer, segment_panel(viewer)
-        # napari leaves a speck of a box behind its brush, and Mesa can crash drawing it on a canvas
-        # whose layers are all gone. Outside tests the welcome screen covers that canvas.
-        viewer.canvas.overlays._brush_circle.box = False
         self.canvas = viewer.window._qt_viewer.canvas
 
     @property
@@ -50,6 +47,14 @@ class Window:
     @property
     def labels(self):
         return self.document.layer
+
+    @property
+    def fixes(self):
+        return self.document.work.fixes
+
+    @property
+    def settings(self):
+        return self.document.segmentation.base.settings
 
     @property
     def status(self):

@@ -10,10 +10,12 @@ from napari_fcm.batch.blocks import segment_blocks
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.io.files import read, write
+from napari_fcm.io.saved.opening import open_segmentation
+from napari_fcm.io.saved.work import Work
 from napari_fcm.pipeline.brains import brain_mask
 from napari_fcm.pipeline.compare import compare
 from napari_fcm.pipeline.result import Result
-from napari_fcm.pipeline.run import segment
+from napari_fcm.pipeline.segment import segment
 from napari_fcm.pipeline.suggest import suggest_classes
 
 __version__ = version("napari-fcm")
@@ -21,9 +23,11 @@ __all__ = [
     "InputError",
     "Result",
     "Settings",
+    "Work",
     "brain_mask",
     "compare",
     "doubtful_regions",
+    "open_segmentation",
     "read",
     "regions",
     "score",

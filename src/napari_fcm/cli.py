@@ -26,11 +26,14 @@ from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings, choices_of, group_of
 from napari_fcm.core.types import Job, Out, Progress, finish
 from napari_fcm.io.atomic import check_not_input
-from napari_fcm.io.record import Layout, Record, read_record
+from napari_fcm.io.saved.record import Record, read_record
+from napari_fcm.io.saved.saving import Options
+from napari_fcm.io.saved.summary import mixed_versions, records
+from napari_fcm.io.scan import Choices
 from napari_fcm.io.tables import Row, write_csv
 from napari_fcm.pipeline.compare import compare_job
-from napari_fcm.pipeline.passes import Pass
-from napari_fcm.pipeline.run import first_run
+from napari_fcm.pipeline.recipe import Pass
+from napari_fcm.pipeline.segment import first_run
 
 app = typer.Typer(
     help="Fuzzy c-means segmentation. With no command, or only an image, it opens napari.",
@@ -175,11 +178,11 @@ def segment(
     settings, record = _settings(settings_file, overrides)
     if corrected and not settings.bias:
         raise typer.BadParameter("--corrected needs --bias, or a preset that has it")
-    layout = record.layout if record else Layout()
+    choices = record.layout if record else Choices()
     if voxel_size:
         try:
             size = {"voxel_size": voxel_size.split(","), "unit": unit.replace("u", "µ")}
-            layout = Layout.model_validate(layout.model_dump() | size)
+            choices = Choices.model_validate(choices.model_dump() | size)
         except ValueError:
             raise typer.BadParameter(
                 "--voxel-size needs numbers above 0, such as 2,0.5,0.5"
@@ -187,11 +190,13 @@ def segment(
     step = Pass(
         settings=settings, slice_axes="thickest" if slices else record.slice_axes if record else ()
     )
-    replay = (record, settings_file.absolute().parent) if record and settings_file else None
-    plan = Plan(step, layout, replay, memberships, dicom_seg, scheduler, corrected)
+    replay = (record, settings_file.absolute()) if record and settings_file else None
+    plan = Plan(step, choices, replay, Options(memberships, dicom_seg, corrected, scheduler))
     outcomes = _run(cohort_job(subjects_of(inputs, mask or (), channel or ()), out, plan))
     for outcome in outcomes:
         _messages.print(" ".join([f"{outcome.subject.name}: {outcome.status}.", *outcome.notes]))
+    if mixed := mixed_versions([each for _, each in records(out) if each.labels]):
+        _messages.print(mixed)
     if any(outcome.status != "failed" for outcome in outcomes):
         typer.echo(f"Results are in {out}. See volumes.csv and report.html.")
     if any(outcome.status == "failed" for outcome in outcomes):

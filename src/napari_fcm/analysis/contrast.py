@@ -14,9 +14,9 @@ from napari_fcm.analysis.smoothing import (
     per_axis,
     steepness,
 )
-from napari_fcm.core.layout import Neighbourhood, locate, sample_ranks
-from napari_fcm.core.polynomial import Basis, Positions, combine, least_squares
+from napari_fcm.core.conditioning.polynomial import Basis, Positions, combine, least_squares
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import Neighbourhood, locate, sample_ranks
 
 _SAMPLE = 20_000
 _DEGREE = 4
@@ -75,7 +75,7 @@ def _object_count(objects: Array) -> float:
 
 
 def _typical_object(
-    signal: Array, mask: Array, grid: Neighbourhood, least: float
+    signal: Array, mask: Array, neighbourhood: Neighbourhood, least: float
 ) -> tuple[float, float]:
     """The median brightness and the radius of objects that end at half that brightness.
 
@@ -83,7 +83,7 @@ def _typical_object(
     from the value on the steepest edges, and goes further only if that shows many more objects.
     """
     values = signal[mask]
-    weights = np.square(np.square(steepness(signal, grid)[mask], dtype=np.float64))
+    weights = np.square(np.square(steepness(signal, neighbourhood)[mask], dtype=np.float64))
     if not weights.any() or not values.any():
         return 0, 1
     edge = float(np.average(values, weights=weights))
@@ -96,8 +96,12 @@ def _typical_object(
     if distinct and _object_count(signal > lower) > 2 * _object_count(signal > edge):
         edge = lower
     level, objects = 2 * edge, signal > edge
-    axes = [axis for axis in range(3) if np.isfinite(grid.steps[axis]) and mask.shape[axis] > 1]
-    faces = sum(np.count_nonzero(np.diff(objects, axis=axis)) / grid.steps[axis] for axis in axes)
+    axes = [
+        axis for axis in range(3) if np.isfinite(neighbourhood.steps[axis]) and mask.shape[axis] > 1
+    ]
+    faces = sum(
+        np.count_nonzero(np.diff(objects, axis=axis)) / neighbourhood.steps[axis] for axis in axes
+    )
     radius = 1.4 * len(axes) * np.count_nonzero(objects) / max(faces, 1)
     return level, float(np.clip(radius, 1, _LARGEST_RADIUS))
 
@@ -111,16 +115,16 @@ class LocalContrast:
     padding: float | None
 
     @staticmethod
-    def _smoothed(image: Array, mask: Array, grid: Neighbourhood) -> Array:
-        return gaussian(image, mask, per_axis(1, grid))
+    def _smoothed(image: Array, mask: Array, neighbourhood: Neighbourhood) -> Array:
+        return gaussian(image, mask, per_axis(1, neighbourhood))
 
     @classmethod
     def measure(
-        cls, image: Array, mask: Array, grid: Neighbourhood, positions: Positions
+        cls, image: Array, mask: Array, neighbourhood: Neighbourhood, positions: Positions
     ) -> "LocalContrast":
         padding = _padding(image, mask)
         mask = mask if padding is None else mask & (image != padding)
-        smooth = cls._smoothed(image, mask, grid)
+        smooth = cls._smoothed(image, mask, neighbourhood)
         basis = Basis.over(mask, positions, _DEGREE)
         background, noise = _background(smooth, mask, basis, positions)
         signal = np.maximum(smooth - basis.evaluate(background, positions), 0) * mask
@@ -129,24 +133,28 @@ class LocalContrast:
             noise, _NOISE_KEPT * float(np.quantile(np.abs(image - smooth)[mask][::5], 0.68))
         )
         least = max(_NOISE_MARGIN * noise, 1e-3)
-        level, radius = _typical_object(signal, mask, grid, least)
+        level, radius = _typical_object(signal, mask, neighbourhood, least)
         return cls(basis, background, max(level, least), radius, padding)
 
     @property
     def reach(self) -> int:
         return round(5 * self.radius) + 5
 
-    def apply(self, image: Array, mask: Array, grid: Neighbourhood, positions: Positions) -> Array:
+    def apply(
+        self, image: Array, mask: Array, neighbourhood: Neighbourhood, positions: Positions
+    ) -> Array:
         mask = mask if self.padding is None else mask & (image != self.padding)
-        signal = self._smoothed(image, mask, grid) - self.basis.evaluate(self.background, positions)
+        signal = self._smoothed(image, mask, neighbourhood) - self.basis.evaluate(
+            self.background, positions
+        )
         signal = np.maximum(signal, 0) * mask
-        nearby = box_mean(signal, box(0.5 * self.radius, grid))
-        wide = box(2 * self.radius, grid)
+        nearby = box_mean(signal, box(0.5 * self.radius, neighbourhood))
+        wide = box(2 * self.radius, neighbourhood)
         haze = box_maximum(box_minimum(nearby, wide), wide)
         # An object wider than the opening must not count as its own haze.
         haze = np.minimum(haze, _THICKEST_HAZE * self.level)
-        peak = box_maximum(nearby - haze, box(0.3 * self.radius, grid))
-        peak = box_mean(peak, box(0.15 * self.radius, grid))
+        peak = box_maximum(nearby - haze, box(0.3 * self.radius, neighbourhood))
+        peak = box_mean(peak, box(0.15 * self.radius, neighbourhood))
         share = (signal - haze) / np.maximum(peak, _DIMMEST * self.level)
         low, high = _BORDER
         return np.asarray(np.clip((share - low) / (high - low), 0, 1))

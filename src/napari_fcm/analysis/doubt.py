@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from napari_fcm.analysis.smoothing import box_mean, box_minimum
 from napari_fcm.core.checks import as_spacing
-from napari_fcm.core.layout import Neighbourhood, bounding_box
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import Neighbourhood, bounding_box
 
 _DOUBTFUL = 0.15
 
@@ -45,8 +45,8 @@ def doubtful_regions(
     if not doubt.any():
         return []
     within_frame = [1 if axis in frame_axes else size for axis, size in enumerate(doubt.shape)]
-    grid = Neighbourhood.of(within_frame, as_spacing(spacing, doubt.ndim))
-    box, window = bounding_box(doubt > 0), 2 * np.array(grid.radii(1)) + 1
+    neighbourhood = Neighbourhood.of(within_frame, as_spacing(spacing, doubt.ndim))
+    box, window = bounding_box(doubt > 0), 2 * np.array(neighbourhood.radii(1)) + 1
     thick = box_mean(box_minimum(doubt[box], window), 2 * window - 1)
     parts, count = ndimage.label(thick > _DOUBTFUL)
     where = np.flatnonzero(parts)

@@ -9,9 +9,9 @@ from scipy import ndimage
 
 from napari_fcm.core.checks import as_spacing
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.layout import Neighbourhood
 from napari_fcm.core.memory import require_memory
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import Neighbourhood
 
 _SMOOTHING = 0.45
 _ALIKE = 2.5  # in units of the noise
@@ -34,11 +34,11 @@ def _within(shape: tuple[int, ...], seeds: Array, steps: Array, radius: float) -
     return np.asarray(ndimage.distance_transform_edt(away, steps) <= radius)
 
 
-def _difference(patch: Array, seeds: Array, grid: Neighbourhood) -> Array:
+def _difference(patch: Array, seeds: Array, neighbourhood: Neighbourhood) -> Array:
     """Each voxel's distance from the seeds' value, in units of the smoothed noise."""
     squares = np.zeros(patch.shape[1:], np.float32)
-    window = 2 * np.array(grid.radii(1)) + 1
-    sigma = _SMOOTHING / np.maximum(grid.steps, 1)
+    window = 2 * np.array(neighbourhood.radii(1)) + 1
+    sigma = _SMOOTHING / np.maximum(neighbourhood.steps, 1)
     impulse = np.pad(np.ones((1,) * len(sigma)), 3)
     response = ndimage.gaussian_filter(impulse, sigma)
     noise_kept = np.linalg.norm(response) / (np.linalg.norm(impulse - response) + 1e-9)
@@ -88,11 +88,11 @@ def similar_region(
     require_memory(40 * patch.size, "A smart fix of this radius", "Use a smaller radius.")
     patch = np.nan_to_num(np.asarray(patch, np.float32), posinf=0, neginf=0)
     points = points - low
-    grid, at = Neighbourhood.of(shape, steps.tolist()), tuple(points.T)
-    difference = _difference(patch, points, grid)
+    neighbourhood, at = Neighbourhood.of(shape, steps.tolist()), tuple(points.T)
+    difference = _difference(patch, points, neighbourhood)
     near = _within(patch.shape[1:], points, steps, radius)
     cross = ndimage.generate_binary_structure(len(shape), 1)
-    cross = cross[tuple(slice(None) if r else slice(1, 2) for r in grid.radii(1))]
+    cross = cross[tuple(slice(None) if r else slice(1, 2) for r in neighbourhood.radii(1))]
 
     def grown(tolerance: float) -> Array:
         alike = difference <= tolerance

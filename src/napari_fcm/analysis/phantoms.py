@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from napari_fcm.core.polynomial import combine
+from napari_fcm.core.conditioning.polynomial import combine
 from napari_fcm.core.types import Array
 from napari_fcm.priors.atlas import DATA
 from napari_fcm.priors.structures import CSF, GREY, OTHER, STRUCTURES, TISSUE_OF, WHITE

@@ -8,14 +8,14 @@ import numpy as np
 from napari_fcm.analysis import texture
 from napari_fcm.analysis.contrast import LocalContrast
 from napari_fcm.analysis.smoothing import blurred, extended, gaussian, per_axis, steepness
+from napari_fcm.core.conditioning.polynomial import Positions
+from napari_fcm.core.conditioning.scaling import Scaling
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.filters import local_median
-from napari_fcm.core.layout import Voxels, pack, sample_ranks, unpack
-from napari_fcm.core.polynomial import Positions
-from napari_fcm.core.scaling import Scaling
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.threads import parallel_map, voxel_by_voxel
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import Voxels, pack, sample_ranks, unpack
 
 _RANKS = np.linspace(0, 1, 257)
 _BILATERAL_RANGE = 0.1
@@ -143,15 +143,15 @@ class Preparation:
         return replace(self, contrasts=contrasts), voxels.holding(pack(scaled, voxels.mask))
 
     def _extra_channels(self, voxels: Voxels) -> list[Array]:
-        settings, mask, grid = self.settings, voxels.mask, voxels.neighbourhood
+        settings, mask, neighbourhood = self.settings, voxels.mask, voxels.neighbourhood
         if not settings.edges and settings.texture == "none":
             return []
-        reach = per_axis(settings.texture_size if settings.texture != "none" else 1, grid)
+        reach = per_axis(settings.texture_size if settings.texture != "none" else 1, neighbourhood)
         image = extended(unpack(voxels.values[:1], mask)[0], mask, reach, 0.5)
         extras: list[Array] = []
         if settings.edges:
-            smooth = blurred(image, per_axis(1, grid), truncate=4)
-            extras.append(np.sqrt(steepness(smooth, grid)))
+            smooth = blurred(image, per_axis(1, neighbourhood), truncate=4)
+            extras.append(np.sqrt(steepness(smooth, neighbourhood)))
         if settings.texture != "none":
             measure = texture.gabor if settings.texture == "gabor" else texture.cooccurrence
             extras += measure(image, settings.texture_size)

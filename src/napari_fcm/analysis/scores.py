@@ -37,7 +37,9 @@ class Scores:
     def relabelled(self, reference: Any) -> Array:
         """The reference with each class under the label that it was paired with."""
         values = as_whole_numbers(reference, "reference")
-        labels = np.zeros(values.shape, np.uint8)
+        labels = np.zeros(
+            values.shape, np.min_scalar_type(max(each.label or 0 for each in self.classes))
+        )
         for each in self.classes:
             labels[values == each.reference] = each.label or 0
         return labels
@@ -55,7 +57,14 @@ def score(labels: ArrayLike, reference: ArrayLike) -> Scores:
     """
     from scipy.optimize import linear_sum_assignment
 
-    ours = as_marks(labels, np.shape(labels), "labels", 0)
+    ours, names = as_whole_numbers(labels, "labels"), np.arange(MAX_CLASSES + 1)
+    if (
+        ours.max() > MAX_CLASSES
+        and len(used := np.union1d(ours, 0)) <= MAX_CLASSES + 1
+        and not used[0]
+    ):
+        ours, names = np.searchsorted(used, ours), used
+    ours = as_marks(ours, ours.shape, "labels", 0)
     truth = as_whole_numbers(reference, "reference")
     check_shape(truth, ours.shape, "reference")
     counted = (ours > 0) | (truth != 0)
@@ -83,7 +92,8 @@ def score(labels: ArrayLike, reference: ArrayLike) -> Scores:
         dice, union = 2 * hits / (expected + found), expected + found - hits
         classes.append(
             ClassScore(
-                int(values[row]), label, dice, hits / union, hits / max(found, 1), hits / expected,
+                int(values[row]), label and int(names[label]), dice, hits / union,
+                hits / max(found, 1), hits / expected,
                 dice, 1 - (union - hits) / total,
             )
         )  # fmt: skip

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from napari_fcm.core.layout import Neighbourhood
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.tiling import Block, blocks
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import Neighbourhood
 
 _PIECE = 1 << 18
 
 
-def per_axis(length: float, grid: Neighbourhood) -> Array:
+def per_axis(length: float, neighbourhood: Neighbourhood) -> Array:
     """A length in voxels along each axis."""
-    return length / np.maximum(grid.steps, 1)
+    return length / np.maximum(neighbourhood.steps, 1)
 
 
-def box(radius: float, grid: Neighbourhood) -> Array:
-    return np.asarray(2 * np.round(per_axis(radius, grid)).astype(int) + 1)
+def box(radius: float, neighbourhood: Neighbourhood) -> Array:
+    return np.asarray(2 * np.round(per_axis(radius, neighbourhood)).astype(int) + 1)
 
 
 def _separably(filter1d: Callable[..., object], image: Array, sizes: Any, idle: float) -> Array:
@@ -62,12 +62,12 @@ def box_maximum(image: Array, size: Any) -> Array:
     return _separably(ndimage.maximum_filter1d, image, size, 1)
 
 
-def steepness(image: Array, grid: Neighbourhood) -> Array:
+def steepness(image: Array, neighbourhood: Neighbourhood) -> Array:
     """The squared length of the gradient, in blocks that stay in the cache."""
     out = np.zeros(image.shape, image.dtype)
 
     def work(block: Block) -> None:
-        for axis, step in enumerate(grid.steps):
+        for axis, step in enumerate(neighbourhood.steps):
             if np.isfinite(step) and image.shape[axis] > 1:
                 slope = np.gradient(image[block.with_halo], step, axis=axis)
                 out[block.own] += np.square(slope[block.within])

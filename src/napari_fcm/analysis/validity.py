@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_fcm.core.distances import centre_gaps, squared_distances
-from napari_fcm.core.layout import sample_ranks
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import sample_ranks
 
 _SILHOUETTE_SAMPLE = 1000  # the index compares all pairs
 

@@ -1,16 +1,23 @@
 """The size of each class."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import MAX_CLASSES, Settings
 from napari_fcm.core.types import Array
 
 MILLIMETRES = {"nm": 1e-6, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1000.0}
+_LARGEST_COUNTED = 1 << 20  # Above this, a table with a place for every label would be too large.
+
+# For each label, sums that add up over boxes: its voxels, memberships, intensities, voxels with a
+# finite intensity, and fixes.
+Tally = dict[int, Array]
 
 
 @dataclass(frozen=True)
@@ -30,24 +37,44 @@ class ClassVolume:
     edited_voxels: int
 
 
-def tally(labels: Array, memberships: Array, intensity: Array, fixes: Array | None) -> Array:
-    """Sums per label, which add up over blocks.
+def _sums(labels: Array, *weights: Array | None) -> dict[int, list[float]]:
+    """For each label that occurs, the sum of each of the weights."""
+    values: Any = None
+    if labels.max(initial=0) > _LARGEST_COUNTED:
+        values, labels = np.unique(labels, return_inverse=True)
+    labels = labels.astype(np.intp)
+    sums = np.array([np.bincount(labels, each) for each in (None, *weights)])
+    used = np.flatnonzero(sums[0])
+    keys = used if values is None else values[used]
+    return dict(zip(keys.tolist(), sums[:, used].T.tolist(), strict=True))
 
-    The rows are voxels, memberships, intensities, voxels with a finite intensity, and fixes.
-    """
-    sums = np.zeros((5, MAX_CLASSES + 1))
+
+def tally(
+    labels: Array, memberships: Sequence[Array] | Array, intensity: Array, fixed: Array
+) -> Tally:
+    """`fixed` holds the label of each fix. A label with no row of memberships is sure."""
     inside = labels > 0
-    used, values = labels[inside], intensity[inside]
+    values = intensity[inside]
     finite = np.isfinite(values)
-    sums[0] = sums[3] = np.bincount(used, minlength=MAX_CLASSES + 1)
-    if not finite.all():
-        used, values = used[finite], values[finite]
-        sums[3] = np.bincount(used, minlength=MAX_CLASSES + 1)
-    sums[1, 1 : len(memberships) + 1] = [row.sum(dtype=np.float64) for row in memberships]
-    sums[2] = np.bincount(used, values, MAX_CLASSES + 1)
-    if fixes is not None:
-        sums[4] = np.bincount(labels[fixes > 0], minlength=MAX_CLASSES + 1)
-    return sums
+    weights = [values] if finite.all() else [np.where(finite, values, 0), finite]
+    found: Tally = defaultdict(lambda: np.zeros(5))
+    for label, (voxels, total, *counted) in _sums(labels[inside], *weights).items():
+        found[label][:4] = (
+            voxels,
+            voxels * (label > len(memberships)),
+            total,
+            *(counted or [voxels]),
+        )
+    for label, row in enumerate(memberships, 1):
+        found[label][1] = row.sum(dtype=np.float64)
+    for label, (edited,) in _sums(fixed[fixed > 0]).items():
+        found[label][4] = edited
+    return dict(found)
+
+
+def added(first: Tally, second: Tally, sign: int = 1) -> Tally:
+    nothing = np.zeros(5)
+    return {k: first.get(k, nothing) + sign * second.get(k, nothing) for k in {*first, *second}}
 
 
 def _known_unit(unit: str | None) -> str | None:
@@ -65,26 +92,33 @@ def millilitres_of(spacing: Sequence[float], unit: str | None) -> float | None:
 
 
 def class_volumes(
-    sums: Array, settings: Settings, spacing: Sequence[float], unit: str | None
+    sums: Tally,
+    classes: ClassTable,
+    expected: Iterable[int],
+    spacing: Sequence[float],
+    unit: str | None,
 ) -> list[ClassVolume]:
-    """A row for each fitted class that is not merged away, and for each hand-drawn one."""
+    """A row for each label that has voxels, or is `expected` to."""
     unit = _known_unit(unit)
     voxel, millilitres = math.prod(spacing) if unit else None, millilitres_of(spacing, unit)
-    fitted = settings.fitted_labels
+    rows = {label: np.zeros(5) for label in expected} | {
+        k: row for k, row in sums.items() if row[0]
+    }
+    total = max(sum(float(row[0]) for row in rows.values()), 1)
     return [
         ClassVolume(
             label,
-            settings.name(label),
+            classes.name(label),
             int(voxels),
             millilitres and voxels * millilitres,
             millilitres and weighted * millilitres,
             weighted,
             voxel and voxels * voxel,
             unit and unit + {2: "²", 3: "³"}.get(len(spacing), ""),
-            voxels / max(float(sums[0].sum()), 1),
+            voxels / total,
             intensity / finite if finite else None,
             int(edited),
         )
-        for label, (voxels, weighted, intensity, finite, edited) in enumerate(sums.T.tolist())
-        if voxels or label in fitted
+        for label in sorted(rows)
+        for voxels, weighted, intensity, finite, edited in [rows[label].tolist()]
     ]

@@ -1,21 +1,19 @@
 """Many subjects into one folder."""
 
-import hashlib
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from napari_fcm.batch.report import records, write_summary
 from napari_fcm.batch.subject import Outcome, Plan, Subject, run_subject, subject_job
-from napari_fcm.batch.tasks import completed
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.tasks import completed
 from napari_fcm.core.types import Job, Progress
 from napari_fcm.io import files
 from napari_fcm.io.atomic import clear_abandoned
-from napari_fcm.io.saving import Destination
+from napari_fcm.io.saved.destination import destinations
+from napari_fcm.io.saved.summary import records, write_summary
 
 _WAVE = 4
 _LARGE_FILE = 1 << 29
@@ -44,50 +42,6 @@ def subjects_of(
     return list(found.values())
 
 
-def _stems(image: Path) -> list[str]:
-    """Names for an image's results, from the plainest to one that cannot clash."""
-    stem, folders = files.stem_of(image), image.parts[1:-1]
-    with_folders = [
-        "_".join([*folders[-count:], stem]) for count in range(1, min(len(folders), 3) + 1)
-    ]
-    unique = hashlib.sha256(os.fsencode(image)).hexdigest()[:8]
-    return [stem, image.name.replace(".", "_"), *with_folders, f"{stem}_{unique}"]
-
-
-def _owner(to: Destination, image: Path) -> bool | None:
-    """Whether the results under a name are this image's; None if there are none."""
-    try:
-        record = to.record()
-    except InputError:
-        return False
-    if record is None or record.input is None:
-        return None if record is None else False
-    recorded = to.folder.resolve() / record.input.path
-    if recorded.exists():
-        return image.exists() and recorded.samefile(image)
-    return image.exists() and files.digest(image) == record.input.sha256  # It was moved.
-
-
-def destinations(
-    images: Sequence[Path], folder: Path, inputs: Sequence[Path] = ()
-) -> list[Destination]:
-    """A name for each image's results that no other image has, in this batch or an earlier one."""
-    claims = Counter(stem for image in images for stem in set(map(str.casefold, _stems(image))))
-    chosen = []
-    folder = folder.absolute()
-    protected = (*images, *inputs)
-    for image in images:
-        options = [Destination(folder, stem, protected) for stem in _stems(image)]
-        owners = [_owner(to, image) for to in options]
-        free = [
-            to
-            for to, owner in zip(options, owners, strict=True)
-            if owner is None and claims[to.stem.casefold()] == 1
-        ]
-        chosen.append(options[owners.index(True)] if True in owners else (free or options[-1:])[0])
-    return chosen
-
-
 def _is_large(subject: Subject) -> bool:
     """Whether a subject may need blocks, which are tasks of their own."""
     image = subject.image
@@ -107,20 +61,20 @@ def cohort_job(subjects: Sequence[Subject], folder: Path, plan: Plan) -> Job[lis
     pairs = list(
         zip(subjects, destinations([each.image for each in subjects], folder, others), strict=True)
     )
-    alone = len(pairs) == 1 and plan.scheduler is None
+    alone = len(pairs) == 1 and plan.options.scheduler is None
     here = [pair for pair in pairs if alone or _is_large(pair[0])]
     outcomes: dict[Subject, Outcome] = {}
     if len(here) < len(pairs):
         from dask.delayed import delayed
 
-        local = replace(plan, scheduler=None)
+        local = replace(plan, options=replace(plan.options, scheduler=None))
         tasks = (
             delayed(partial(run_subject, *pair, local), pure=False)()
             for pair in pairs
             if pair not in here
         )
         yield Progress("Segmenting", 0, len(pairs))
-        for outcome in completed(tasks, plan.scheduler, _WAVE):
+        for outcome in completed(tasks, plan.options.scheduler, _WAVE):
             outcomes[outcome.subject] = outcome
             yield Progress("Segmenting", len(outcomes), len(pairs))
     for subject, to in here:

@@ -7,16 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from napari_fcm.batch.blocks import blocks_job, is_oversized, ready_for_blocks
 from napari_fcm.core.checks import as_mask
 from napari_fcm.core.errors import InputError, explained
 from napari_fcm.core.types import Job, finish
+from napari_fcm.editing.base import Base
+from napari_fcm.editing.state import State
+from napari_fcm.editing.succession import drawn_moves, moved
 from napari_fcm.io import files
-from napari_fcm.io.record import Layout, Record
-from napari_fcm.io.reopening import restore
-from napari_fcm.io.saving import Destination, save, saving
-from napari_fcm.io.work import Work, chosen_channels
-from napari_fcm.pipeline.passes import Pass
+from napari_fcm.io.saved.destination import Destination
+from napari_fcm.io.saved.opening import saved_work
+from napari_fcm.io.saved.record import Record
+from napari_fcm.io.saved.saving import Options, save_job
+from napari_fcm.io.scan import Choices, Scan
+from napari_fcm.pipeline.recipe import Pass, Recipe
 
 Status = Literal["done", "up to date", "kept", "failed"]
 
@@ -34,13 +37,10 @@ class Plan:
     """What to do with every subject."""
 
     step: Pass
-    layout: Layout = field(default_factory=Layout)
-    # Saved work and its folder. Its own input gets its mask, examples and fixes again.
+    choices: Choices = field(default_factory=Choices)
+    # Saved work and its settings file. Its own input gets its mask, examples and fixes again.
     replay: tuple[Record, Path] | None = None
-    memberships: bool = True
-    dicom_seg: bool = False
-    scheduler: str | None = None
-    corrected: bool = False
+    options: Options = field(default_factory=Options)
 
     def replays(self, sha256: str) -> bool:
         saved = self.replay[0].input if self.replay else None
@@ -55,36 +55,47 @@ class Outcome:
     notes: tuple[str, ...] = ()
 
 
-def _work(subject: Subject, plan: Plan, sha256: str) -> Work:
-    scan = files.read(subject.image)
+def _segmented(subject: Subject, plan: Plan, sha256: str) -> Job[tuple[Scan, State]]:
+    whole, step = files.read(subject.image), plan.step
     # A size that was entered for other files must not overrule this file's own.
-    layout = Layout(channels=plan.layout.channels) if scan.grid.unit else plan.layout
-    work = Work(chosen_channels(scan, layout), (plan.step,), layout=layout)
+    scan = whole.chosen(
+        Choices(channels=plan.choices.channels) if whole.grid.unit else plan.choices
+    )
+    state, recipe = State.blank(scan.channels[0]), Recipe((step,))
     if plan.replay and plan.replays(sha256):
-        saved = plan.replay[0]
-        work = replace(restore(*plan.replay, scan), layout=plan.layout)
-        last = plan.step.model_copy(update={"only": saved.only, "spacing": saved.spacing})
-        work = replace(work, passes=(*saved.earlier_passes, last))
+        record, path = plan.replay
+        work = yield from saved_work(path, [whole], insist=True)
+        scan, state = work.scan.sized(plan.choices), work.state
+        saved = state.labels.base.recipe or recipe
+        last = step.model_copy(update={"only": record.only, "spacing": record.spacing})
+        examples = moved(
+            saved.examples, drawn_moves(state.labels, state.example_marks, step.settings)
+        )
+        recipe = Recipe((*record.earlier_passes, last), saved.mask, examples)
     if subject.extra_channels:
-        work = replace(work, extra_channels=tuple(map(files.read, subject.extra_channels)))
+        scan = scan.with_channels([files.read(path) for path in subject.extra_channels])
     if subject.mask:
         mask = scan.aligned(files.read(subject.mask), "mask")
-        work = replace(work, mask=as_mask(mask) if isinstance(mask, np.ndarray) else mask)
-    return work
+        recipe = replace(
+            recipe, mask=as_mask(mask) if isinstance(mask, np.ndarray) else abs(mask) > 0.5
+        )
+    base = Base.of((yield from recipe.run(scan)), recipe, scan)
+    return scan, state.after_run(base, keep_mask=subject.mask is None)
 
 
 def _request(subject: Subject, plan: Plan, sha256: str) -> str:
     """A hash of everything that the files of a result follow from."""
     marks = [subject.mask, *subject.extra_channels]
     if plan.replay and plan.replays(sha256):
-        saved, folder = plan.replay
-        marks += [folder / saved.marks if saved.marks else None]
+        saved, path = plan.replay
+        beside = [path.parent / name for name in (saved.marks, saved.labels) if name]
+        marks += [each for each in beside if each.exists()]
     asked = (
         plan.step.model_dump_json(),
-        plan.layout.model_dump_json(),
-        plan.memberships,
-        plan.dicom_seg,
-        plan.corrected,
+        plan.choices.model_dump_json(),
+        plan.options.memberships,
+        plan.options.dicom_seg,
+        plan.options.corrected,
     )
     return hashlib.sha256(
         repr((sha256, asked, [path and files.digest(path) for path in marks])).encode()
@@ -121,38 +132,9 @@ def subject_job(subject: Subject, to: Destination, plan: Plan) -> Job[Outcome]:
         request = _request(subject, plan, sha256)
         if standing := _standing(subject, to, sha256, request):
             return standing
-        work = _work(subject, plan, sha256)
+        scan, state = yield from _segmented(subject, plan, sha256)
         about: dict[str, Any] = {"name": subject.name, "request_sha256": request}
-        inputs = work.passes[-1].framed(work.inputs())
-        if is_oversized(inputs, work.settings):
-            if plan.corrected:
-                raise InputError("An image this large is done in blocks, with no corrected image.")
-            inputs = yield from ready_for_blocks(inputs, work.settings)
-            with saving(work, to, ".ome.zarr", memberships=plan.memberships) as paths:
-                targets, grid = (paths.labels, paths.memberships), work.source.grid
-                fit, sums = yield from blocks_job(
-                    inputs, grid, work.settings, targets, plan.scheduler
-                )
-                record = paths.describe(
-                    fit,
-                    grid.show(files.read(paths.labels).channels[0]),
-                    sums,
-                    inputs.notes,
-                    **about,
-                )
-        else:
-            result = yield from work.automatic()
-            if work.fixes is not None:
-                result = result.fixed(work.fixes, in_place=True)
-            record = save(
-                work,
-                result,
-                to,
-                memberships=plan.memberships,
-                dicom_seg=plan.dicom_seg,
-                corrected=plan.corrected,
-                **about,
-            )
+        record = yield from save_job(scan, state, to, plan.options, **about)
         return Outcome(subject, to, "done", record.warnings)
     except Exception as error:  # One subject must not end the batch.
         return Outcome(subject, to, "failed", (explained(error),))

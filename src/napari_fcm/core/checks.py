@@ -39,6 +39,12 @@ def as_whole_numbers(data: Any, name: str) -> Array:
     return array.view(np.uint8) if array.dtype == bool else array
 
 
+def narrowed(labels: Array) -> Array:
+    """Whole numbers in the smallest type that holds them."""
+    kind = np.result_type(*map(np.min_scalar_type, (labels.min(), labels.max())))
+    return labels.astype(kind, copy=False)
+
+
 def as_mask(data: Any) -> Array:
     array = np.asarray(data)
     return array if array.dtype == bool else np.asarray(as_whole_numbers(array, "mask") != 0)

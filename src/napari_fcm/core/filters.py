@@ -7,7 +7,10 @@ import numpy as np
 
 from napari_fcm.core.kernels import reconstruction, window
 from napari_fcm.core.kernels.maths import LOG2_E
-from napari_fcm.core.layout import (
+from napari_fcm.core.threads import parallel_map
+from napari_fcm.core.tiling import Block, blocks
+from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import (
     ROW,
     TILE,
     Lattice,
@@ -17,9 +20,6 @@ from napari_fcm.core.layout import (
     pack,
     unpack,
 )
-from napari_fcm.core.threads import parallel_map
-from napari_fcm.core.tiling import Block, blocks
-from napari_fcm.core.types import Array
 
 _CACHED_VOXELS = 100_000
 _MEDIAN_ROW = 256  # 27 such rows fit the first-level cache

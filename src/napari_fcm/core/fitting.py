@@ -1,38 +1,41 @@
-"""From packed voxels to a fitted model."""
+"""From packed voxels to a fit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from napari_fcm.core import bias, noise, starts
+from napari_fcm.core import starts
+from napari_fcm.core.conditioning import bias, noise
+from napari_fcm.core.conditioning.polynomial import Positions
+from napari_fcm.core.conditioning.scaling import FARTHEST, Scaling
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.fit import Conditioning, Fit
 from napari_fcm.core.guide import Guide
-from napari_fcm.core.layout import Voxels, sample_ranks
 from napari_fcm.core.methods import METHODS, Terms, blend
-from napari_fcm.core.model import Conditioning, Model
-from napari_fcm.core.polynomial import Positions
 from napari_fcm.core.probes import Probes
 from napari_fcm.core.purity import PureSample
-from napari_fcm.core.scaling import FARTHEST, Scaling
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.solver import Outcome, Update, iterate, weighted_means
+from napari_fcm.core.solver import Update, iterate, weighted_means
 from napari_fcm.core.sweeper import Classes, Sweeper
 from napari_fcm.core.types import Array, Job, Progress, finish
+from napari_fcm.core.voxels import Voxels, sample_ranks
 
 SAMPLE = 1 << 15
 _PROBES = 1 << 16
 
 
-@dataclass(frozen=True)
-class Fit:
-    model: Model
+@dataclass
+class Cache:
+    """What was computed on one volume, kept only so that the next step need not do it again."""
+
     terms: Terms
-    where: Voxels  # holds no values
-    sampled: Array  # the packed positions of the model's sample
-    objectives: tuple[float, ...]  # one per iteration, in the image's units
-    converged: bool
-    memberships: Array | None  # packed, if the last iteration left them for every voxel
+    where: Voxels  # only its mask counts
+    costs: Array | None = None  # of each class at each voxel, if there is a guide
+    memberships: Array | None = None  # packed
+
+    def clear(self) -> None:
+        self.terms, self.costs, self.memberships = [], None, None
 
 
 def _sample_ranks(values: Array, n_classes: int) -> Array:
@@ -118,13 +121,14 @@ def _best(
     settings: Settings,
     update: Update,
     stage: str,
-) -> Job[tuple[Outcome, Sweeper]]:
-    best: tuple[Outcome, Sweeper] | None = None
-    for classes in candidates:
+) -> Job[tuple[Classes, tuple[float, ...], bool, Sweeper]]:
+    """What `iterate` gives for the start that ends lowest, and its sweeper."""
+    best: tuple[Classes, tuple[float, ...], bool, Sweeper] | None = None
+    for start in candidates:
         sweeper = new_sweeper()
-        outcome = yield from iterate(sweeper, classes, settings, update, stage)
-        if best is None or outcome.objectives[-1] < best[0].objectives[-1]:
-            best = outcome, sweeper
+        classes, objectives, converged = yield from iterate(sweeper, start, settings, update, stage)
+        if best is None or objectives[-1] < best[1][-1]:
+            best = classes, objectives, converged, sweeper
     assert best is not None
     return best
 
@@ -141,14 +145,18 @@ def _without_sampling_error(
         return replace(moved, centres=moved.centres + pull)
 
     finer = settings.model_copy(update={"tol": settings.tol / 2})
-    outcome = finish(
-        iterate(sample, replace(start, centres=start.centres + pull), finer, pulled, "")
-    )
-    return outcome.classes if outcome.converged else replace(start, centres=start.centres + pull)
+    start = replace(start, centres=start.centres + pull)
+    classes, _, converged = finish(iterate(sample, start, finer, pulled, ""))
+    return classes if converged else start
 
 
-def fit(raw: Voxels, positions: Positions, settings: Settings, guide: Guide | None) -> Job[Fit]:
-    """Fit the classes. A large image converges on a sample first, and then needs few passes."""
+def fit(
+    raw: Voxels, positions: Positions, settings: Settings, guide: Guide | None
+) -> Job[tuple[Fit, Cache, Array]]:
+    """Fit the classes. A large image converges on a sample first, and then needs few passes.
+
+    The array gives the packed positions of the fit's sample.
+    """
     ranks = _sample_ranks(raw.values, settings.n_classes)
     conditioning, terms = yield from condition(raw, positions, settings, guide)
     count, where = raw.count, raw.holding(np.empty((0, 0), np.float32))
@@ -161,8 +169,7 @@ def fit(raw: Voxels, positions: Positions, settings: Settings, guide: Guide | No
     if guide is not None:
         classes = Classes(conditioning.scaling.to_scaled(guide.centres))
         objective = conditioning.sweeper(few).step(classes)[1] * factor * unit
-        model = Model(conditioning, classes, sample)
-        return Fit(model, terms, where, ranks, (objective,), True, None)
+        return Fit(conditioning, classes, sample, (objective,), True), Cache(terms, where), ranks
     if settings.uses("mixed") or settings.order == "csf-first":
         probes = Probes(where.holding(terms[0][1]), _PROBES)
         settings = starts.oriented(settings, probes)
@@ -171,34 +178,30 @@ def fit(raw: Voxels, positions: Positions, settings: Settings, guide: Guide | No
     candidates = _starts(sample, conditioning.scaling, settings)
     sampled_first = count > SAMPLE and isinstance(settings.init, str)
     if method.sample_only or sampled_first:
-        outcome, sample_sweeper = yield from _best(
+        classes, objectives, converged, sample_sweeper = yield from _best(
             lambda: conditioning.sweeper(few), candidates, settings, update, "Fitting a sample"
         )
     u = None
     if not method.sample_only:
         if not sampled_first:
-            outcome, sweeper = yield from _best(
+            classes, objectives, converged, sweeper = yield from _best(
                 lambda: conditioning.sweeper(terms, where), candidates, settings, update, "Fitting"
             )
         else:
-            sweeper, start = conditioning.sweeper(terms, where), outcome.classes
-            if method.coupling is None and outcome.converged:
+            sweeper, start = conditioning.sweeper(terms, where), classes
+            if method.coupling is None and converged:
                 start = _without_sampling_error(start, sweeper, sample_sweeper, settings)
-            outcome = yield from iterate(sweeper, start, settings, update, "Fitting")
+            classes, objectives, converged = yield from iterate(
+                sweeper, start, settings, update, "Fitting"
+            )
         u, factor = sweeper.take_memberships(), 1
 
-    order = starts.label_order(outcome.classes.centres, settings)
+    order = starts.label_order(classes.centres, settings)
     if u is not None:
         _reorder_rows(u, order)
-    return Fit(
-        Model(conditioning, outcome.classes.reordered(order), sample),
-        terms,
-        where,
-        ranks,
-        tuple(objective * (factor * unit) for objective in outcome.objectives),
-        outcome.converged,
-        None if u is None else conditioning.finished(u, where),
-    )
+    objectives = tuple(objective * (factor * unit) for objective in objectives)
+    cache = Cache(terms, where, None, None if u is None else conditioning.finished(u, where))
+    return Fit(conditioning, classes.reordered(order), sample, objectives, converged), cache, ranks
 
 
 def _reorder_rows(rows: Array, order: Array) -> None:

@@ -2,10 +2,10 @@
 
 from typing import ClassVar, Protocol
 
-from napari_fcm.core.layout import Voxels
-from napari_fcm.core.polynomial import Positions
-from napari_fcm.core.scaling import Scaling
+from napari_fcm.core.conditioning.polynomial import Positions
+from napari_fcm.core.conditioning.scaling import Scaling
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import Voxels
 
 
 class Guide(Protocol):

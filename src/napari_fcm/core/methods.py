@@ -1,27 +1,38 @@
 """The methods. Each is a declaration of its parts; the one solver runs them all."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from napari_fcm.core import filters, noise
+from napari_fcm.core import filters
+from napari_fcm.core.conditioning import noise
 from napari_fcm.core.coupling import Coupling
 from napari_fcm.core.kernels import sweep
-from napari_fcm.core.layout import Neighbourhood, Voxels
 from napari_fcm.core.types import Array, Job
-
-if TYPE_CHECKING:
-    from napari_fcm.core.settings import Settings
+from napari_fcm.core.voxels import Neighbourhood, Voxels
 
 # Packed images, each with its weight in the cost.
 Terms = list[tuple[float, Array]]
 
 
-def _raw(voxels: Voxels, settings: Settings) -> Terms:
+class Parameters(Protocol):
+    """The settings that the parts of methods read. `Settings` declares them."""
+
+    @property
+    def alpha(self) -> float: ...
+    @property
+    def radius(self) -> int: ...
+    @property
+    def p(self) -> float: ...
+    @property
+    def q(self) -> float: ...
+    @property
+    def bright_rim(self) -> bool: ...
+
+
+def _raw(voxels: Voxels, settings: Parameters) -> Terms:
     return [(1, voxels.values)]
 
 
@@ -29,10 +40,10 @@ def _raw(voxels: Voxels, settings: Settings) -> Terms:
 class Method:
     source: str
     parameters: tuple[str, ...] = ()
-    terms: Callable[[Voxels, Settings], Terms] = _raw
+    terms: Callable[[Voxels, Parameters], Terms] = _raw
     # The last argument is the noise's variance.
-    coupling: Callable[[Neighbourhood, Settings, float], Coupling] | None = None
-    finish: Callable[[Voxels, Settings], Array] | None = None
+    coupling: Callable[[Neighbourhood, Parameters, float], Coupling] | None = None
+    finish: Callable[[Voxels, Parameters], Array] | None = None
     # Runs before the bias field is removed. The last argument is the `smoothing` setting.
     denoise: Callable[[Voxels, noise.Noise, float], Job[Voxels]] | None = None
     # A coupling for labelling only, with a cost floor. It is chosen once the centres are known.
@@ -51,15 +62,15 @@ class Method:
         return "sigma" in self.parameters
 
 
-def _rim_lifted(voxels: Voxels, settings: Settings) -> Terms:
+def _rim_lifted(voxels: Voxels, settings: Parameters) -> Terms:
     return [(1, filters.with_lifted_rim(voxels) if settings.bright_rim else voxels.values)]
 
 
-def _with_mean(voxels: Voxels, settings: Settings) -> Terms:
+def _with_mean(voxels: Voxels, settings: Parameters) -> Terms:
     return [(1, voxels.values), (settings.alpha, filters.local_mean(voxels, settings.radius))]
 
 
-def _with_median(voxels: Voxels, settings: Settings) -> Terms:
+def _with_median(voxels: Voxels, settings: Parameters) -> Terms:
     return [(1, voxels.values), (settings.alpha, filters.local_median(voxels, settings.radius))]
 
 
@@ -71,20 +82,20 @@ def blend(terms: Terms) -> Array:
     return np.asarray(sum(np.float32(weight / total) * values for weight, values in terms))
 
 
-def _blended_with_mean(voxels: Voxels, settings: Settings) -> Terms:
+def _blended_with_mean(voxels: Voxels, settings: Parameters) -> Terms:
     return [(1, blend(_with_mean(voxels, settings)))]
 
 
-def _similarity_mean(voxels: Voxels, settings: Settings) -> Terms:
+def _similarity_mean(voxels: Voxels, settings: Parameters) -> Terms:
     return [(1, filters.similarity_mean(voxels, settings.radius))]
 
 
-def _reconstructed(voxels: Voxels, settings: Settings) -> Terms:
+def _reconstructed(voxels: Voxels, settings: Parameters) -> Terms:
     opened = filters.open_by_reconstruction(voxels, settings.radius)
     return [(1, -filters.open_by_reconstruction(voxels.holding(-opened), settings.radius))]
 
 
-def _median_memberships(memberships: Voxels, settings: Settings) -> Array:
+def _median_memberships(memberships: Voxels, settings: Parameters) -> Array:
     medians = filters.local_median(memberships, settings.radius)
     # Where no class holds half the window, every median can be 0.
     undecided = medians.sum(axis=0) < 1e-20
@@ -93,23 +104,25 @@ def _median_memberships(memberships: Voxels, settings: Settings) -> Array:
     return medians
 
 
-def _mean_cost(grid: Neighbourhood, settings: Settings, variance: float) -> Coupling:
-    shifts = grid.window(settings.radius, centre=False)
+def _mean_cost(neighbourhood: Neighbourhood, settings: Parameters, variance: float) -> Coupling:
+    shifts = neighbourhood.window(settings.radius, centre=False)
     return Coupling(sweep.COST, shifts, settings.alpha, averaged=True)
 
 
-def _doubted_cost(grid: Neighbourhood, settings: Settings, variance: float) -> Coupling:
-    shifts = grid.window(settings.radius, centre=False)
-    return Coupling(sweep.DOUBTED_COST, shifts, 1 / (1 + grid.lengths(shifts)))
+def _doubted_cost(neighbourhood: Neighbourhood, settings: Parameters, variance: float) -> Coupling:
+    shifts = neighbourhood.window(settings.radius, centre=False)
+    return Coupling(sweep.DOUBTED_COST, shifts, 1 / (1 + neighbourhood.lengths(shifts)))
 
 
-def _window_vote(grid: Neighbourhood, settings: Settings, variance: float) -> Coupling:
-    shifts = grid.window(settings.radius, centre=True)
+def _window_vote(neighbourhood: Neighbourhood, settings: Parameters, variance: float) -> Coupling:
+    shifts = neighbourhood.window(settings.radius, centre=True)
     return Coupling(sweep.OWN_MEMBERSHIP, shifts, averaged=True, powers=(settings.p, settings.q))
 
 
-def _rivals_penalty(grid: Neighbourhood, settings: Settings, variance: float) -> Coupling:
-    shifts = grid.window(1, centre=False)
+def _rivals_penalty(
+    neighbourhood: Neighbourhood, settings: Parameters, variance: float
+) -> Coupling:
+    shifts = neighbourhood.window(1, centre=False)
     faces = shifts[np.abs(shifts).sum(axis=1) == 1]
     return Coupling(sweep.RIVAL_WEIGHT, faces, settings.alpha * variance, in_turns=True)
 

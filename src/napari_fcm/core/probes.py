@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from napari_fcm.core.layout import Voxels, locate, sample_ranks, unpack
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import Voxels, locate, sample_ranks, unpack
 
 _BLANK_WEIGHT = 0.005  # a blank surround is flat, but sets a centre only if nothing else does
 

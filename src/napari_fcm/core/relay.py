@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from napari_fcm.core.layout import TILE, TILES_PER_TASK, Lattice
 from napari_fcm.core.threads import parallel_map
 from napari_fcm.core.types import Array, Out
+from napari_fcm.core.voxels import TILE, TILES_PER_TASK, Lattice
 
 _MOST_STRIPS = 8
 

@@ -1,6 +1,6 @@
 """Every setting, declared once. The form, the shell, saved files and the docs all read this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
@@ -15,12 +15,13 @@ from pydantic import (
 
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.methods import METHODS
-from napari_fcm.core.presets import PALETTE, PRESETS
+from napari_fcm.core.presets import PRESETS
 
 MAX_CLASSES = 255
 _NAMED: dict[str, Mapping[str, Any]] = {"preset": PRESETS, "method": METHODS}
 # Settings that speak of particular classes, and lose their meaning when the count changes.
 _PER_CLASS = ("class_names", "class_colors", "start_quantiles", "balance", "merges")
+_NUMBERING = ("preset", "n_classes", "order")
 # Settings that act on a finished fit, so that changing them needs no new one.
 AFTER_FIT = ("balance", "merges", "cleanup", "class_names", "class_colors")
 
@@ -39,6 +40,7 @@ def _as_switch(value: Any) -> Any:
 
 
 Label = Annotated[int, Field(ge=1, le=MAX_CLASSES)]
+Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 Start = Literal["auto", "random", "kmeans", "evolution"]
 CleanupAction = Literal["open", "close", "remove-islands", "fill-holes"]
 
@@ -190,7 +192,7 @@ class Settings(Frozen):
         (), "classes", "Clean-up", "Steps applied to the labels in turn, before the fixes."
     )
     class_names: tuple[str, ...] = _setting((), "classes", "Names", "Names from label 1 up.")
-    class_colors: tuple[Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")], ...] = _setting(
+    class_colors: tuple[Colour, ...] = _setting(
         (), "classes", "Colours", "Colours from label 1 up, as #rrggbb."
     )
 
@@ -262,30 +264,15 @@ class Settings(Frozen):
                 continue
         return needed
 
-    def name(self, label: int) -> str:
-        named = self.class_names[label - 1 : label]
-        return named[0] if named and named[0] else f"Class {label}"
-
-    def color_of(self, label: int) -> str:
-        return (self.class_colors[label - 1 : label] or [PALETTE[(label - 1) % len(PALETTE)]])[0]
-
-    def rgb_of(self, label: int) -> tuple[int, ...]:
-        return tuple(bytes.fromhex(self.color_of(label)[1:]))
-
     @property
     def fitted_labels(self) -> list[int]:
         """The fitted classes that no merge has given away."""
         gone = {source for source, _ in self.merges}
         return [label for label in range(1, self.n_classes + 1) if label not in gone]
 
-    def looks(self, earlier: "Settings", drawn: Sequence[int]) -> dict[str, Any]:
-        """The fitted classes' names and colours, then those that `drawn` labels had `earlier`."""
-        classes = [(self, label) for label in range(1, self.n_classes + 1)]
-        classes += [(earlier, label) for label in drawn]
-        return {
-            "class_names": tuple(owner.name(label) for owner, label in classes),
-            "class_colors": tuple(owner.color_of(label) for owner, label in classes),
-        }
+    def numbers_like(self, other: "Settings | None") -> bool:
+        """Whether each label stands for the same class under both."""
+        return other is not None and all(getattr(self, n) == getattr(other, n) for n in _NUMBERING)
 
     def uses(self, name: str) -> bool:
         """Whether a switch is on, and has any effect."""

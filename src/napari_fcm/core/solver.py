@@ -1,7 +1,7 @@
 """The one iteration loop, and the centre steps that it can take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,17 +33,13 @@ def hold_still(classes: Classes, sums: Array) -> Classes:
     return classes
 
 
-@dataclass(frozen=True)
-class Outcome:
-    classes: Classes
-    objectives: tuple[float, ...]  # one per iteration, in scaled units
-    converged: bool
-
-
 def iterate(
     sweeper: Sweeper, classes: Classes, settings: Settings, update: Update, stage: str
-) -> Job[Outcome]:
-    """Alternate memberships and centres until `settings.stop` changes by less than `tol`."""
+) -> Job[tuple[Classes, tuple[float, ...], bool]]:
+    """Alternate memberships and centres until `settings.stop` changes by less than `tol`.
+
+    Returns the classes, each iteration's objective in scaled units, and whether they converged.
+    """
     objectives: list[float] = []
     for iteration in range(1, settings.max_iter + 1):
         change, objective, sums = sweeper.step(classes)
@@ -56,4 +52,4 @@ def iterate(
         yield Progress(stage, iteration, settings.max_iter, change)
         if change < settings.tol:
             break
-    return Outcome(classes, tuple(objectives), change < settings.tol)
+    return classes, tuple(objectives), change < settings.tol

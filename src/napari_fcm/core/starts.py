@@ -5,11 +5,11 @@ import warnings
 import numpy as np
 
 from napari_fcm.core.distances import squared_distances
-from napari_fcm.core.layout import sample_ranks
 from napari_fcm.core.probes import Probes
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.sweeper import Classes, Sweeper
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import sample_ranks
 
 _CELLS_PER_AXIS = {1: 96, 2: 24, 3: 12}
 _MOST_CELLS = 384

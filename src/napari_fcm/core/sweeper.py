@@ -9,11 +9,11 @@ from napari_fcm.core.coupling import Coupling
 from napari_fcm.core.filters import window_count
 from napari_fcm.core.kernels import sweep
 from napari_fcm.core.kernels.maths import LOG2_E
-from napari_fcm.core.layout import ROW, Lattice, over_tiles, packed_tiles
 from napari_fcm.core.methods import Terms
 from napari_fcm.core.relay import relay
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Out
+from napari_fcm.core.voxels import ROW, Lattice, over_tiles, packed_tiles
 
 _NOTHING = np.empty(0, np.float32)
 _NO_ROWS: Array = np.empty((0, 0), np.float32)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from napari_fcm.core.distances import squared_distances
-from napari_fcm.core.layout import sample_ranks
-from napari_fcm.core.model import Model
+from napari_fcm.core.fit import Fit
 from napari_fcm.core.solver import iterate, weighted_means
 from napari_fcm.core.sweeper import Classes
 from napari_fcm.core.types import Array, finish
+from napari_fcm.core.voxels import sample_ranks
 
 _MOST_EXAMPLES = 40_000
 # Neighbouring examples share their errors, so a border moves only for a clear gain: it stops
@@ -19,12 +19,12 @@ _PARTWAY = 0.85
 _COVERED = 0.95  # of a class's examples, where its neighbour has none to say otherwise
 
 
-def _numbered(model: Model, painted: Array, typical: Array) -> Classes:
+def _numbered(fit: Fit, painted: Array, typical: Array) -> Classes:
     """Give each painted class the fitted one nearest its examples; the rest keep their order."""
     from scipy.optimize import linear_sum_assignment
 
-    classes = model.classes
-    if model.settings.start_quantiles:  # The preset knows which tissue is which.
+    classes = fit.classes
+    if fit.settings.start_quantiles:  # The preset knows which tissue is which.
         return classes
     distances = squared_distances(typical.T, classes.centres, classes.metric).T
     # Examples that lie partway to the class of their own number correct it; they rename nothing.
@@ -48,11 +48,11 @@ def _numbered(model: Model, painted: Array, typical: Array) -> Classes:
         centres[painted] = typical
         return replace(classes, centres=centres)
 
-    sweeper = model.conditioning.sweeper([(1, model.sample)])
+    sweeper = fit.conditioning.sweeper([(1, fit.sample)])
     refit = iterate(
-        sweeper, held(classes), model.settings, lambda *step: held(weighted_means(*step)), ""
+        sweeper, held(classes), fit.settings, lambda *step: held(weighted_means(*step)), ""
     )
-    return finish(refit).classes
+    return finish(refit)[0]
 
 
 def _border_shift(own: Array, other: Array) -> float:
@@ -100,19 +100,17 @@ def _handicap(distances: Array, labels: Array, painted: Array, classes: Classes)
     return np.asarray(np.linalg.solve(np.array(rows), np.array(shifts)))
 
 
-def teach(model: Model, values: Array, labels: Array, costs: Array | None) -> Model:
-    """Adapt a model to scaled `values`, (channels, count), whose labels count from 1.
+def teach(fit: Fit, values: Array, labels: Array, costs: Array | None) -> Fit:
+    """Adapt a fit to scaled `values`, (channels, count), whose labels count from 1.
 
     `costs` are a guide's, which has numbered the classes already.
     """
-    if not len(labels):
-        return model
     painted = np.flatnonzero(np.bincount(labels)[1:])
     typical = np.array([np.median(values[:, labels == k + 1], axis=1) for k in painted], float)
-    classes = _numbered(model, painted, typical) if costs is None else model.classes
+    classes = _numbered(fit, painted, typical) if costs is None else fit.classes
     kept = sample_ranks(len(labels), _MOST_EXAMPLES)
     kept = np.union1d(kept, [np.argmax(labels == k + 1) for k in painted])
     if costs is None:
         costs = squared_distances(values, classes.centres, classes.metric)
     handicap = _handicap(costs[:, kept], labels[kept] - 1, painted, classes)
-    return replace(model, classes=replace(classes, handicap=handicap if handicap.any() else None))
+    return replace(fit, classes=replace(classes, handicap=handicap if handicap.any() else None))

@@ -24,6 +24,11 @@ class Progress:
 Job: TypeAlias = Generator[Progress, None, Out]
 
 
+def as_job(work: Callable[[], Out], stage: str = "") -> Job[Out]:
+    yield Progress(stage)
+    return work()
+
+
 def finish(job: Job[Out], watch: Callable[[Progress], object] = lambda progress: None) -> Out:
     """Run a job to its end."""
     while True:

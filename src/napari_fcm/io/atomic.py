@@ -31,12 +31,16 @@ def check_not_input(target: Path, inputs: Iterable[Path]) -> None:
         raise InputError(f"{target.name} is an input, and is never replaced. Save elsewhere.")
 
 
+def scratch_in(folder: Path) -> Path:
+    """A hidden folder that `clear_abandoned` removes once this process is gone."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{_OWN_PREFIX}{os.getpid()}-", dir=folder)).resolve()
+
+
 @contextmanager
 def staged(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[Callable[[str], Path]]:
     """Give a hidden place for each named file. On success they move into `folder`, in order."""
-    folder.mkdir(parents=True, exist_ok=True)
-    protected, names = list(inputs), []
-    staging = Path(tempfile.mkdtemp(prefix=f"{_OWN_PREFIX}{os.getpid()}-", dir=folder)).resolve()
+    protected, names, staging = list(inputs), [], scratch_in(folder)
 
     def place(name: str) -> Path:
         check_not_input(folder / name, protected)

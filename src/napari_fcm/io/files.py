@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from napari_fcm.core.checks import as_whole_numbers, check_numbers
+from napari_fcm.core.checks import as_whole_numbers, check_numbers, narrowed
+from napari_fcm.core.classes import ClassTable, Looks
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.io.atomic import staged
@@ -25,7 +27,7 @@ FORMATS = {
     ".png": "picture", ".jpeg": "picture", ".jpg": "picture", ".bmp": "picture",
     ".ome.zarr": "omezarr", ".zarr": "omezarr", ".dcm": "dicom", ".ima": "dicom",
 }  # fmt: skip
-WRITABLE = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".zarr")
+WRITABLE = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".zarr", ".mgz", ".mgh", ".png")
 
 
 def _suffix(path: Path) -> str:
@@ -52,6 +54,24 @@ def format_of(path: Path) -> str | None:
     return "dicom" if path.is_file() and is_dicom(path) else None
 
 
+@contextmanager
+def _reader(path: Path) -> Iterator[Any]:
+    """The module for a file's format. Its failures become refusals that name the file."""
+    try:
+        if not path.exists():
+            raise InputError("there is no such file or folder.")
+        if (name := format_of(path)) is None:
+            raise InputError(f"its format is unknown. These are read: {', '.join(FORMATS)}.")
+        yield import_module(f"napari_fcm.io.formats.{name}")
+    except (InputError, PermissionError) as error:
+        raise InputError(f"Cannot open {path}: {error}") from None
+    except Exception as error:  # Each library has its own exceptions for a damaged file.
+        raise InputError(
+            f"Cannot open {path}: it is truncated or damaged ({type(error).__name__}: "
+            f"{error!s:.200}). Copy or export it again."
+        ) from error
+
+
 def read(path: str | os.PathLike[str]) -> Scan:
     """Open NIfTI, MGZ, NRRD, TIFF, PNG, JPEG, BMP, OME-Zarr, or a DICOM file or folder.
 
@@ -60,25 +80,23 @@ def read(path: str | os.PathLike[str]) -> Scan:
     InputError
         If the file is missing, damaged, too large or of another format.
     """
-    path = Path(path)
-    try:
-        if not path.exists():
-            raise InputError("there is no such file or folder.")
-        if (name := format_of(path)) is None:
-            raise InputError(f"its format is unknown. These are read: {', '.join(FORMATS)}.")
-        scan: Scan = import_module(f"napari_fcm.io.{name}").read(path)
+    with _reader(path := Path(path)) as module:
+        scan: Scan = module.read(path)
         check_numbers(scan.channels, "image")
-    except (InputError, PermissionError) as error:
-        raise InputError(f"Cannot open {path}: {error}") from None
-    except Exception as error:  # Each library has its own exceptions for a damaged file.
-        raise InputError(
-            f"Cannot open {path}: it is truncated or damaged ({type(error).__name__}: "
-            f"{error!s:.200}). Copy or export it again."
-        ) from error
     return replace(scan, path=path.absolute())
 
 
-def write_in_place(path: Path, shown: Any, grid: Grid, classes: Settings | None = None) -> None:
+def read_labels(path: Path) -> tuple[Scan, dict[int, Looks]]:
+    """A label file, on a grid that writes it back as it was, and the classes that it names."""
+    with _reader(path) as module:
+        scan, looks = (
+            module.read_labels(path) if hasattr(module, "read_labels") else (module.read(path), {})
+        )
+        check_numbers(scan.channels, "labels")
+    return replace(scan, path=path.absolute()), looks
+
+
+def write_in_place(path: Path, shown: Any, grid: Grid, classes: ClassTable | None = None) -> None:
     """Write an array in its source's voxel order. `classes` marks labels, and names them."""
     if not path.name.lower().endswith(WRITABLE):
         raise InputError(
@@ -86,7 +104,7 @@ def write_in_place(path: Path, shown: Any, grid: Grid, classes: Settings | None 
         )
     if tuple(shown.shape[-len(grid.shape) :]) != grid.shape:
         raise InputError(f"The data has shape {shown.shape}, but its grid has shape {grid.shape}.")
-    import_module(f"napari_fcm.io.{FORMATS[_suffix(path)]}").write(
+    import_module(f"napari_fcm.io.formats.{FORMATS[_suffix(path)]}").write(
         path, grid.store(shown), grid, classes
     )
 
@@ -95,7 +113,7 @@ def write(
     path: str | os.PathLike[str],
     data: Any,
     like: Scan,
-    settings: Settings | None = None,
+    settings: Settings | ClassTable | None = None,
     *,
     inputs: Iterable[Path] = (),
 ) -> None:
@@ -106,14 +124,12 @@ def write(
     """
     path, is_labels = Path(path), data.dtype.kind in "bui"
     if is_labels and isinstance(data, np.ndarray):
-        data = as_whole_numbers(data, "labels")
-        data = data.astype(
-            np.result_type(*map(np.min_scalar_type, (data.min(), data.max()))), copy=False
-        )
+        data = narrowed(as_whole_numbers(data, "labels"))
+    classes = (
+        ClassTable.of(settings) if isinstance(settings, Settings) else settings or ClassTable()
+    )
     with staged(path.parent, [*inputs, *filter(None, [like.path])]) as place:
-        write_in_place(
-            place(path.name), data, like.grid, (settings or Settings()) if is_labels else None
-        )
+        write_in_place(place(path.name), data, like.grid, classes if is_labels else None)
 
 
 def digest(path: Path) -> str:

@@ -33,6 +33,9 @@ class Grid:
     suffix: str = ".tif"  # of the files that results are saved in
     header: Any = field(default=None, repr=False)  # the source's NIfTI header, or NRRD fields
     turn: tuple[int, ...] | None = None  # each shown axis's stored axis, for a layer's own order
+    kept: Any = field(
+        default=None, repr=False
+    )  # of a label file: what its format writes back as is
     guessed: bool = False  # whether the file names no orientation, and the affine is a convention
 
     @classmethod
@@ -97,9 +100,14 @@ class Grid:
         return tuple(axis for axis, stored in enumerate(self._turn[0]) if self.axes[stored] == "T")
 
     @property
+    def steps(self) -> tuple[float, ...]:
+        """The spacing along the axes of space."""
+        return tuple(step for axis, step in enumerate(self.spacing) if axis not in self.time_axes)
+
+    @property
     def voxel_size(self) -> list[float]:
         """The steps of space. With shear one is shortened, so their product is the volume."""
-        steps = [step for axis, step in enumerate(self.spacing) if axis not in self.time_axes]
+        steps = list(self.steps)
         if self.affine is not None:
             steps[0] *= abs(float(np.linalg.det(self.affine[:3, :3]))) / math.prod(
                 np.linalg.norm(self.affine[:3, :3], axis=0).tolist()
@@ -162,3 +170,10 @@ class Grid:
                 "the image's grid."
             )
         return theirs
+
+    def onto(self, other: "Grid") -> Array:
+        """The matrix from the other grid's stored indices to this one's. Both need an affine."""
+        assert self.affine is not None and other.affine is not None
+        ratio = MILLIMETRES[other.unit or "mm"] / MILLIMETRES[self.unit or "mm"]
+        matrix = np.linalg.inv(self.affine) @ np.diag([ratio] * 3 + [1]) @ other.affine
+        return np.asarray(matrix[np.ix_([2, 1, 0, 3], [2, 1, 0, 3])])

@@ -2,11 +2,10 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from napari_fcm.core.settings import Settings
 from napari_fcm.io.atomic import write_text
 
 Row = Mapping[str, Any]
@@ -26,12 +25,3 @@ def write_csv(path: Path, rows: Sequence[Row], columns: Sequence[str] = ()) -> N
     writer.writeheader()
     writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
     write_text(path, text.getvalue())
-
-
-def itksnap_colours(settings: Settings, labels: Iterable[int]) -> str:
-    lines = ['0 0 0 0 0 0 0 "Clear Label"']
-    for label in labels:
-        red, green, blue = settings.rgb_of(label)
-        name = " ".join(settings.name(label).replace('"', "'").split())
-        lines.append(f'{label} {red} {green} {blue} 1 1 1 "{name}"')
-    return "\n".join(["# ITK-SnAP Label Description File", *lines, ""])

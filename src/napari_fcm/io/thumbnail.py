@@ -5,29 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from napari_fcm.core.settings import MAX_CLASSES, Settings
+from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.types import Array
 
 _OPACITY = 0.45
 
 
-def palette(settings: Settings) -> Array:
-    """RGB rows, one for each label."""
-    return np.array([(0, 0, 0), *map(settings.rgb_of, range(1, MAX_CLASSES + 1))], np.uint8)
-
-
-def overlay(plane: Array, labels: Array, colours: Array, limits: Sequence[float]) -> Array:
+def overlay(plane: Array, labels: Array, classes: ClassTable, limits: Sequence[float]) -> Array:
     """An RGB picture of a grey plane, tinted where it has labels."""
     low, high = limits
     grey = np.nan_to_num((plane.astype(np.float32) - low) / ((high - low) or 1)).clip(0, 1) * 255
     tint = np.where(labels > 0, np.float32(_OPACITY), np.float32(0))[..., None]
-    return np.asarray(
-        grey[..., None] * (1 - tint) + colours.take(labels, 0, mode="clip") * tint, np.uint8
-    )
+    return np.asarray(grey[..., None] * (1 - tint) + classes.rgb(labels) * tint, np.uint8)
 
 
 def three_planes(
-    image: Any, labels: Any, spacing: Sequence[float], settings: Settings, size: int = 200
+    image: Any, labels: Any, spacing: Sequence[float], classes: ClassTable, size: int = 200
 ) -> Array:
     """The middle planes of a 3D frame side by side, to scale. A 2D frame has one plane."""
     middle = [length // 2 for length in image.shape]
@@ -46,6 +39,6 @@ def three_planes(
         finite = plane[np.isfinite(plane)].astype(float)
         limits = np.quantile(finite, [0.005, 0.995]).tolist() if finite.size else [0, 1]
         above = (size - len(plane)) // 2
-        picture = overlay(plane, marks, palette(settings), limits)
+        picture = overlay(plane, marks, classes, limits)
         pictures.append(np.pad(picture, ((above, size - len(plane) - above), (2, 2), (0, 0))))
     return np.hstack(pictures)

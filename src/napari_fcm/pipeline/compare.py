@@ -13,7 +13,8 @@ from napari_fcm.core.checks import as_whole_numbers, check_shape
 from napari_fcm.core.settings import MAX_CLASSES, Settings
 from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.pipeline.inputs import Inputs
-from napari_fcm.pipeline.run import ready, segment_job, split_arguments, warm_up
+from napari_fcm.pipeline.labelling import loaded
+from napari_fcm.pipeline.segment import segment_job, split_arguments, warm_up
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def compare_job(
         if "n_classes" not in settings.model_fields_set:  # neither by the user nor by a preset
             settings = settings.replace(n_classes=class_count(reference, inputs.mask))
     each_settings = [settings.replace(method=method) for method in methods]
-    inputs = yield from ready(inputs, settings)
+    inputs = yield from loaded(inputs, settings)
     found = []
     for done, own in enumerate(each_settings):
         yield Progress(f"Running {own.method}", done, len(methods))

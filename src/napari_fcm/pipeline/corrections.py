@@ -5,14 +5,12 @@ from typing import Any
 import numpy as np
 
 from napari_fcm.analysis.cleanup import cleaned
-from napari_fcm.core.layout import Neighbourhood, unpack
+from napari_fcm.core.fit import strongest
 from napari_fcm.core.memory import require_memory
-from napari_fcm.core.model import strongest
 from napari_fcm.core.settings import Settings
+from napari_fcm.core.tiling import Box
 from napari_fcm.core.types import Array
-from napari_fcm.pipeline.segmenter import Labelled
-
-ERASED = -1
+from napari_fcm.core.voxels import Neighbourhood, unpack
 
 
 def merged(labels: Array, settings: Settings) -> Array:
@@ -21,17 +19,9 @@ def merged(labels: Array, settings: Settings) -> Array:
     return labels
 
 
-def overruled(labels: Array, fixes: Array, settings: Settings) -> Array:
-    """A copy of the labels with the fixes in them."""
-    where = np.flatnonzero(fixes != 0)
-    result = labels.copy()
-    result.reshape(-1)[where] = merged(np.maximum(fixes.reshape(-1)[where], 0), settings)
-    return result
-
-
-def dense(labelled: Labelled, settings: Settings) -> tuple[Array, Array]:
-    """3D labels and memberships, after the merges."""
-    u, labels = labelled.u, strongest(labelled.u)
+def dense(u: Array, mask: Array, settings: Settings) -> tuple[Array, Array]:
+    """3D labels and memberships from packed ones, after the merges."""
+    labels = strongest(u)
     if settings.merges:
         u = u.copy()
         for source, target in settings.merges:
@@ -40,7 +30,7 @@ def dense(labelled: Labelled, settings: Settings) -> tuple[Array, Array]:
             u[target - 1] += moved
         labels = merged(labels, settings)
         _lead(u, labels, np.nonzero(strongest(u) != labels))
-    return unpack(labels[None], labelled.mask)[0], unpack(u, labelled.mask)
+    return unpack(labels[None], mask)[0], unpack(u, mask)
 
 
 def _lead(memberships: Array, labels: Array, where: tuple[Any, ...]) -> None:
@@ -52,10 +42,16 @@ def _lead(memberships: Array, labels: Array, where: tuple[Any, ...]) -> None:
     memberships[given, *where] = largest
 
 
-def clean(labels: Array, memberships: Array, settings: Settings, grid: Neighbourhood) -> None:
+def clean(
+    labels: Array,
+    memberships: Array,
+    settings: Settings,
+    neighbourhood: Neighbourhood,
+    box: Box | None,
+) -> None:
     for step in settings.cleanup:
         before = labels.copy()
-        labels[:] = cleaned(before, step, grid)
+        labels[:] = cleaned(before, step, neighbourhood, box)
         _lead(memberships, labels, np.nonzero(labels != before))
 
 

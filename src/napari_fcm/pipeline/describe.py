@@ -1,8 +1,6 @@
 """A run in words, for a paper."""
 
-from importlib.metadata import version
-
-from napari_fcm.core.bias import DEGREE
+from napari_fcm.core.conditioning.bias import DEGREE
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings
 from napari_fcm.priors.registration import GAIN_DEGREE
@@ -24,7 +22,7 @@ _PREPARATION = {
 
 
 def methods_paragraph(
-    settings: Settings, *, examples: int = 0, fixes: int = 0, atlas: bool = False
+    settings: Settings, version: str, *, examples: int = 0, fixes: int = 0, atlas: bool = False
 ) -> str:
     """A paragraph with citations. `examples` and `fixes` are counts of voxels.
 
@@ -46,7 +44,7 @@ def methods_paragraph(
     sentences = [
         (
             f"Images were segmented into {settings.n_classes} classes with napari-fcm "
-            f"{version('napari-fcm')}, using the {settings.method} method ({source}; {values})."
+            f"{version}, using the {settings.method} method ({source}; {values})."
         ),
         method.summary,
         prepared and f"They were first prepared with {prepared}.",

@@ -9,9 +9,9 @@ import numpy as np
 
 from napari_fcm.core.checks import as_mask, as_spacing, check_numbers, check_shape
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.layout import Neighbourhood
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings
+from napari_fcm.core.voxels import Neighbourhood
 from napari_fcm.pipeline.heads import Heads
 from napari_fcm.pipeline.volume import Volume
 
@@ -41,9 +41,7 @@ class Inputs:
     spacing: tuple[float, ...]
     frame_axes: tuple[int, ...]
     unit: str | None = None  # of the spacing
-    oriented: bool = (
-        False  # whether a file says that the last axes run inferior, posterior and left
-    )
+    oriented: bool = False  # whether a file says that the last axes run along I, P and L
     heads: Heads | None = None  # once the atlas is registered, and is to give priors
     notes: tuple[str, ...] = ()  # what the user should know of that
 
@@ -150,6 +148,10 @@ class Inputs:
             self.heads.guide(self.space_axes, at) if self.heads else None,
         )
 
+    def volume_at(self, key: Sequence[slice]) -> Volume:
+        """The frame in which a box lies."""
+        return self.volume(tuple(key[axis].start or 0 for axis in self.frame_axes))
+
     def part(self, key: Sequence[slice]) -> "Inputs":
         """A box within one frame, as an image of its own."""
         mask = None if self.mask is None else self.mask[*key]
@@ -179,4 +181,8 @@ def sliceable(data: Any) -> Any:
         return np.asarray(data)
     import dask.array
 
-    return data if isinstance(data, dask.array.Array) else dask.array.from_array(data, data.chunks)
+    if isinstance(data, dask.array.Array):
+        return data
+    if hasattr(data, "as_dask"):
+        return data.as_dask()
+    return dask.array.from_array(data, data.chunks)

@@ -1,8 +1,8 @@
 """The result of a segmentation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,38 +11,29 @@ from numpy.typing import ArrayLike
 from napari_fcm.analysis.volumes import ClassVolume, class_volumes, tally
 from napari_fcm.core import borders
 from napari_fcm.core.checks import as_marks
+from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.distances import centre_gaps
+from napari_fcm.core.edits import ERASED, NOWHERE
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, finish
-from napari_fcm.pipeline.corrections import ERASED, merged, pin, with_room_for
+from napari_fcm.pipeline.corrections import merged, pin, with_room_for
 from napari_fcm.pipeline.inputs import Inputs
-from napari_fcm.pipeline.segmenter import Segmenter
+from napari_fcm.pipeline.labelling import frame_by_frame, loaded
+from napari_fcm.pipeline.model import Model
 from napari_fcm.pipeline.structures import (
     StructureVolume,
     has_sides,
+    structure_classes,
     structure_volumes,
     structures_of,
 )
 
-_OUTDATED = "A new run would differ from these saved labels. Segment renews them; your fixes stay."
 _MERGED = 0.01  # of the image's range
 
 
-def fit_warnings(segmenter: Segmenter, voxels: Sequence[float]) -> tuple[str, ...]:
-    """What a user should know about a fit, given each class's count of voxels."""
-    settings, found = segmenter.settings, []
-    if not segmenter.converged:
-        found.append(f"Not converged after {settings.max_iter} iterations. Allow more.")
-    gaps = centre_gaps(segmenter.model.classes.centres)
-    if close := (np.flatnonzero(gaps < min(_MERGED, 0.1 / len(gaps)) ** 2) + 1).tolist():
-        found.append(f"The centres of classes {', '.join(map(str, close))} merged. Try fewer.")
-    found += [
-        f"Class {label} is empty. Try fewer classes."
-        for label in settings.fitted_labels
-        if not voxels[label - 1]
-    ]
-    return tuple(found)
+def empty_classes(labels: Iterable[int]) -> list[str]:
+    return [f"Class {label} is empty. Try fewer classes." for label in labels]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +52,10 @@ class Result:
 
     labels: Array = field(repr=False)
     memberships: Array = field(repr=False)
-    segmenter: Segmenter = field(repr=False)
+    model: Model = field(repr=False)
     inputs: Inputs = field(repr=False)
-    frame_segmenters: tuple[Segmenter, ...] = field(repr=False)
+    frame_models: tuple[Model, ...] = field(repr=False)
     fixes: Array | None = field(default=None, repr=False)
-    outdated: bool = field(default=False, repr=False)  # saved labels that the fit no longer gives
 
     def __repr__(self) -> str:
         return (
@@ -76,17 +66,17 @@ class Result:
     @property
     def settings(self) -> Settings:
         """Every setting, with the preset's and the method's defaults filled in."""
-        return self.segmenter.settings
+        return self.model.settings
 
     @cached_property
     def centers(self) -> Array:
         """Shape (classes, channels), in the image's own units."""
-        return self.segmenter.centres
+        return self.model.centres
 
     @property
     def history(self) -> tuple[float, ...]:
         """The objective after each iteration."""
-        return self.segmenter.objectives
+        return self.model.fit.objectives
 
     @property
     def objective(self) -> float:
@@ -101,7 +91,7 @@ class Result:
     @property
     def converged(self) -> bool:
         """False if `max_iter` was reached."""
-        return all(each.converged for each in (self.segmenter, *self.frame_segmenters))
+        return all(each.fit.converged for each in (self.model, *self.frame_models))
 
     @property
     def mask(self) -> Array:
@@ -111,21 +101,29 @@ class Result:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Those of the `warnings` that concern the atlas, or labels that are out of date."""
-        return (_OUTDATED,) if self.outdated else self.inputs.notes
+        """Those of the `warnings` that concern the atlas."""
+        return self.inputs.notes
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """Sentences on an atlas that was not used, merged centres, empty classes and the like."""
-        present = [(self.labels == k + 1).any() for k in range(self.settings.n_classes)]
-        fit = replace(self.segmenter, converged=self.converged)
-        return (*self.notes, *fit_warnings(fit, present))
+        settings, found = self.settings, list(self.notes)
+        if not self.converged:
+            found.append(f"Not converged after {settings.max_iter} iterations. Allow more.")
+        gaps = centre_gaps(self.model.fit.classes.centres)
+        if close := (np.flatnonzero(gaps < min(_MERGED, 0.1 / len(gaps)) ** 2) + 1).tolist():
+            found.append(f"The centres of classes {', '.join(map(str, close))} merged. Try fewer.")
+        if isinstance(self.labels, np.ndarray):
+            found += empty_classes(
+                k for k in settings.fitted_labels if not (self.labels == k).any()
+            )
+        return tuple(found)
 
     @cached_property
     def bias_field(self) -> Array | None:
         """The gain that the image was divided by, or None. Several channels come first."""
         inputs = self.inputs
-        fields = [each.model.conditioning.field for each in self.frame_segmenters]
+        fields = [each.fit.conditioning.field for each in self.frame_models]
         if not self.settings.bias or not (fields or inputs.heads):
             return None
         count = (
@@ -143,6 +141,8 @@ class Result:
     @property
     def corrected(self) -> Array:
         """The image without its bias field, as float32. Several channels come first."""
+        if not isinstance(self.labels, np.ndarray):
+            raise InputError("An image this large is done in blocks, with no corrected image.")
         if (field := self.bias_field) is None:
             raise InputError(
                 "This run has no bias field. Turn on the setting bias (Correct bias field), and "
@@ -160,21 +160,21 @@ class Result:
 
         They follow the labels, fixes included. Where left is not known, both sides get its value.
         """
-        return None if self.outdated else structures_of(self.inputs, self.labels)
+        return structures_of(self.inputs, self.labels)
 
     @property
     def atlas_fit(self) -> float | None:
         """How well the atlas explains the brain, from 0 to 1; None without the atlas."""
-        return self.inputs.heads.fit if self.inputs.heads and not self.outdated else None
+        return self.inputs.heads.fit if self.inputs.heads else None
 
     @property
     def boundaries(self) -> tuple[float, ...]:
         """Where each class gives way to the next along the first channel, lowest first."""
-        return tuple(borders.positions(self.segmenter.model))
+        return tuple(borders.positions(self.model.fit))
 
     def balance_for(self, index: int, value: float) -> tuple[float, ...]:
         """The `balance` setting that moves one of the `boundaries` to `value`, and no other."""
-        return borders.balance_for(self.segmenter.model, index, value)
+        return borders.balance_for(self.model.fit, index, value)
 
     def fixed(self, fixes: ArrayLike, *, in_place: bool = False) -> "Result":
         """This result with some voxels pinned: a label above 0, or -1 to erase."""
@@ -194,9 +194,12 @@ class Result:
 
         `layout` takes `mask`, `spacing`, `channel_axis` and `frame_axes`, as `segment` does.
         """
-        from napari_fcm.pipeline.run import apply_job
-
-        return finish(apply_job(self.segmenter, Inputs.of(image, **layout)))
+        inputs = finish(loaded(Inputs.of(image, **layout), self.settings))
+        model_for = partial(self.model.on, another_image=True)
+        labels, memberships, models = finish(
+            frame_by_frame(inputs, self.settings.n_classes, model_for)
+        )
+        return Result(labels, memberships, self.model, inputs, models)
 
     def volumes(
         self, unit: str | None = None, frame: tuple[int, ...] | None = None
@@ -207,8 +210,14 @@ class Result:
         otherwise frames count as slices of one volume.
         """
         arrays = [self.labels, self.memberships, self.inputs.channels[0], self.fixes]
-        sums = tally(*(self._in_frame(array, frame) for array in arrays))
-        return class_volumes(sums, self.settings, self._voxel_size(frame), unit or self.inputs.unit)
+        labels, memberships, intensity, fixes = (self._in_frame(each, frame) for each in arrays)
+        sums = tally(
+            labels, memberships, intensity, NOWHERE if fixes is None else labels[fixes > 0]
+        )
+        size, settings = self._voxel_size(frame), self.settings
+        return class_volumes(
+            sums, ClassTable.of(settings), settings.fitted_labels, size, unit or self.inputs.unit
+        )
 
     def structure_volumes(
         self, unit: str | None = None, frame: tuple[int, ...] | None = None
@@ -222,7 +231,9 @@ class Result:
             self._in_frame(each, frame) for each in (self.structures, self.labels)
         )
         size, unit = self._voxel_size(frame), unit or self.inputs.unit
-        return structure_volumes(structures, labels, size, unit, sided=has_sides(self.inputs))
+        counts = dict(enumerate(np.bincount(structures[labels > 0]).tolist()))
+        classes = structure_classes(sided=has_sides(self.inputs))
+        return structure_volumes(counts, sum(counts.values()), classes, size, unit)
 
     def _in_frame(self, array: Array | None, frame: tuple[int, ...] | None) -> Any:
         return array if array is None or frame is None else self.inputs.view(array, frame)

@@ -1,15 +1,16 @@
 """The structures of a brain, which follow from its tissue labels, and their volumes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from napari_fcm.analysis.volumes import millilitres_of
-from napari_fcm.core.layout import unpack
-from napari_fcm.core.settings import Settings
-from napari_fcm.core.types import Array
-from napari_fcm.pipeline.inputs import Inputs
+from napari_fcm.core.classes import ClassTable
+from napari_fcm.core.tiling import by_box
+from napari_fcm.core.voxels import unpack
+from napari_fcm.pipeline.inputs import Inputs, sliceable
 from napari_fcm.priors.structures import TISSUES, legend
 
 INTRACRANIAL = "Intracranial volume"
@@ -31,18 +32,19 @@ def has_sides(inputs: Inputs) -> bool:
     return inputs.oriented and all(anatomy.upright for anatomy in anatomies)
 
 
-def as_classes(inputs: Inputs) -> tuple[Settings, list[int]]:
-    """Settings that name and colour the structures as they do classes, and the values in use."""
-    entries = legend(sided=has_sides(inputs))
-    rows = (entries.get(value, ("", "#000000")) for value in range(1, max(entries) + 1))
-    names, colors = zip(*rows, strict=True)
-    return Settings(class_names=names, class_colors=colors), sorted(entries)
+def structure_classes(*, sided: bool) -> ClassTable:
+    looks = legend(sided=sided)
+    return ClassTable(tuple(looks), looks)
 
 
-def structures_of(inputs: Inputs, labels: Array) -> Array | None:
+def structures_of(inputs: Inputs, labels: Any) -> Any | None:
     """FreeSurfer's value at each voxel of a tissue. None without the atlas."""
     if inputs.heads is None:
         return None
+    if not isinstance(labels, np.ndarray):
+        return by_box(
+            sliceable(labels), lambda block, box: structures_of(inputs.part(box), block), np.uint8
+        )
     structures, sided = np.empty(inputs.shape, np.uint8), has_sides(inputs)
     for frame in inputs.frames():
         volume, tissues = inputs.volume(frame), inputs.view(labels, frame)
@@ -54,13 +56,16 @@ def structures_of(inputs: Inputs, labels: Array) -> Array | None:
 
 
 def structure_volumes(
-    structures: Array, labels: Array, spacing: Sequence[float], unit: str | None, *, sided: bool
+    counts: Mapping[int, int],
+    labelled: int,
+    classes: ClassTable,
+    spacing: Sequence[float],
+    unit: str | None,
 ) -> list[StructureVolume]:
-    """A row for each structure, then one for all that is labelled, hand-drawn classes included."""
-    counts = np.bincount(structures[labels > 0], minlength=256)
-    rows = [(value, name, int(counts[value])) for value, (name, _) in legend(sided=sided).items()]
+    """A row for each structure, then one for all that is `labelled`, drawn classes included."""
+    rows = [(value, classes.name(value), counts.get(value, 0)) for value in classes.labels]
     voxel = millilitres_of(spacing, unit)
     return [
         StructureVolume(value, name, voxels, voxel and voxels * voxel)
-        for value, name, voxels in [*rows, (None, INTRACRANIAL, int(counts.sum()))]
+        for value, name, voxels in [*rows, (None, INTRACRANIAL, labelled)]
     ]

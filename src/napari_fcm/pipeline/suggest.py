@@ -14,8 +14,9 @@ from napari_fcm.core.sweeper import Classes, Sweeper
 from napari_fcm.core.types import Job, Progress, finish
 from napari_fcm.pipeline.frames import pooled_volume
 from napari_fcm.pipeline.inputs import Inputs
-from napari_fcm.pipeline.run import ready, split_arguments
-from napari_fcm.pipeline.segmenter import fit_volume
+from napari_fcm.pipeline.labelling import loaded
+from napari_fcm.pipeline.model import fit_model
+from napari_fcm.pipeline.segment import split_arguments
 
 COUNTS = range(2, 11)
 _VOXELS = 1 << 23
@@ -31,15 +32,15 @@ class Suggestion:
 
 
 def suggest_job(inputs: Inputs, settings: Settings) -> Job[Suggestion]:
-    inputs = yield from ready(inputs, settings.replace(atlas="off"))
+    inputs = yield from loaded(inputs, settings.replace(atlas="off"))
     # Noise, bias and mixed voxels all blur the classes, so judge on what `adaptive` would see.
     denoising = settings.replace(method="adaptive", n_classes=2, init="auto", mixed=False, n_init=1)
     if inputs.frame_axes:
         volume = pooled_volume(inputs, None)[0]
     else:
         volume = inputs.volume().sampled(_VOXELS, 32)
-    fit = (yield from fit_volume(volume, denoising)).fit
-    probes = Probes(fit.where.holding(fit.terms[0][1]), 4 * _SAMPLE)
+    cache = (yield from fit_model(volume, denoising))[1]
+    probes = Probes(cache.where.holding(cache.terms[0][1]), 4 * _SAMPLE)
     points = np.ascontiguousarray(probes.values[:, resample(probes.flatness(), _SAMPLE)])
     distinct = np.unique(points, axis=1).shape[1]
     sweep = []
@@ -48,7 +49,7 @@ def suggest_job(inputs: Inputs, settings: Settings) -> Job[Suggestion]:
         plain = Settings(method="fcm", n_classes=count, m=settings.m, tol=1e-3)
         sweeper = Sweeper([(1, points)], plain)
         start = Classes(starts.automatic(points, plain))
-        centres = finish(iterate(sweeper, start, plain, weighted_means, "")).classes.centres
+        centres = finish(iterate(sweeper, start, plain, weighted_means, ""))[0].centres
         sweep.append(validity(points, sweeper.take_memberships(), centres, settings.m))
     return Suggestion(min(sweep, key=lambda each: each.xie_beni).n_classes, tuple(sweep))
 

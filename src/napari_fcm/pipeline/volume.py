@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from napari_fcm.core.checks import as_mask
-from napari_fcm.core.layout import Neighbourhood, Voxels, contiguous, pack
-from napari_fcm.core.polynomial import Positions
+from napari_fcm.core.conditioning.polynomial import Positions
+from napari_fcm.core.voxels import Neighbourhood, Voxels, contiguous, pack
 from napari_fcm.priors.guidance import AtlasGuide
 
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy import ndimage
 
-from napari_fcm.core.polynomial import Basis
+from napari_fcm.core.conditioning.polynomial import Basis
 from napari_fcm.core.types import Array
 from napari_fcm.priors import atlas as atlases
 from napari_fcm.priors.appearance import LOG_GAIN_LIMIT, Appearance

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_fcm.core.layout import bounding_box
-from napari_fcm.core.polynomial import Basis, Positions
+from napari_fcm.core.conditioning.polynomial import Basis, Positions
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import bounding_box
 from napari_fcm.priors import kernels
 from napari_fcm.priors.alignment import MASK_LEVEL
 from napari_fcm.priors.appearance import Appearance

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from napari_fcm.core.conditioning.polynomial import combine, least_squares
 from napari_fcm.core.distances import squared_distances
-from napari_fcm.core.polynomial import combine, least_squares
 from napari_fcm.core.types import Array
 from napari_fcm.priors.probes import HeadProbes
 from napari_fcm.priors.structures import (

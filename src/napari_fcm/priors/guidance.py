@@ -8,11 +8,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from napari_fcm.core.layout import Voxels, pack, packed_slabs
-from napari_fcm.core.polynomial import Positions
-from napari_fcm.core.scaling import Scaling
+from napari_fcm.core.conditioning.polynomial import Positions
+from napari_fcm.core.conditioning.scaling import Scaling
 from napari_fcm.core.threads import parallel_map
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import Voxels, pack, packed_slabs
 from napari_fcm.priors import atlas as atlases
 from napari_fcm.priors import kernels
 from napari_fcm.priors.anatomy import Anatomy

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_fcm.core.scaling import Scaling
+from napari_fcm.core.conditioning.scaling import Scaling
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array
 from napari_fcm.priors.atlas import VOXEL_MM

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_fcm.core.polynomial import combine
+from napari_fcm.core.conditioning.polynomial import combine
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array
 from napari_fcm.priors import kernels

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_fcm.core.layout import sample_ranks
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import sample_ranks
 from napari_fcm.priors import kernels
 from napari_fcm.priors.atlas import CENTRE, VOXEL_MM, Atlas, folded
 from napari_fcm.priors.head import Head

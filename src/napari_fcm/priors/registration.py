@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from isal.isal_zlib import crc32
 
+from napari_fcm.core.conditioning.polynomial import Basis
 from napari_fcm.core.kernels.compiler import COMPILING, is_compiled
-from napari_fcm.core.layout import sample_ranks
-from napari_fcm.core.polynomial import Basis
 from napari_fcm.core.types import Array, Job, Progress
+from napari_fcm.core.voxels import sample_ranks
 from napari_fcm.priors import appearance, kernels, verdict
 from napari_fcm.priors import atlas as atlases
 from napari_fcm.priors.alignment import Aligned, template, zone

@@ -9,10 +9,10 @@ import itertools
 
 import numpy as np
 
+from napari_fcm.core.conditioning.polynomial import combine
 from napari_fcm.core.filters import local_mean
-from napari_fcm.core.layout import Voxels
-from napari_fcm.core.polynomial import combine
 from napari_fcm.core.types import Array
+from napari_fcm.core.voxels import Voxels
 from napari_fcm.priors.appearance import Appearance, main_centres
 from napari_fcm.priors.structures import (
     BY_TISSUE,

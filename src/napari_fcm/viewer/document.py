@@ -1,53 +1,57 @@
-"""One image's result and the user's fixes, under one undo history.
+"""One image's work, and the layers that mirror it."""
 
-The labels on screen are always the run's labels, overruled by the fixes. Whatever differs from that
-was painted by the user, and becomes a fix.
-"""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from psygnal import Signal
 
+from napari_fcm.core.edits import NOWHERE, Edits
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import AFTER_FIT, MAX_CLASSES, Settings
+from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
-from napari_fcm.io.work import Work
-from napari_fcm.pipeline.corrections import ERASED, merged, overruled
-from napari_fcm.pipeline.result import Result
-from napari_fcm.viewer.history import History
-from napari_fcm.viewer.outputs import EXAMPLES, FIXES, LABELS, Outputs
-from napari_fcm.viewer.run import Run
+from napari_fcm.editing.base import Base
+from napari_fcm.editing.overlay import Overlay, as_fixes, take
+from napari_fcm.editing.segmentation import Segmentation
+from napari_fcm.editing.state import Role, State, refinements
+from napari_fcm.io.saved.recovery import Recovery
+from napari_fcm.io.saved.work import Work
+from napari_fcm.pipeline.inputs import sliceable
+from napari_fcm.viewer.outputs import EXAMPLES, FIXES, LABELS, MASK, STRUCTURES, Outputs
 from napari_fcm.viewer.source import Source
+from napari_fcm.viewer.strokes import Strokes
 
-_RUNS_IN_MEMORY = 3
-_NOWHERE = np.empty(0, np.intp)
-
-
-@dataclass(frozen=True)
-class _Step:
-    where: Array  # flat indices of the fixes that change
-    fixes: tuple[Array, Array]  # before and after
-    runs: tuple[Run, Run]
+_NEW_LAYERS: dict[Role, dict[str, Any]] = {
+    LABELS: {"opacity": 0.5},
+    MASK: {"opacity": 0.3, "visible": False},
+    EXAMPLES: {"opacity": 0.9, "visible": False},
+}
+_MOVES = ("scale", "translate", "rotate", "shear", "affine", "units")
 
 
 class Document:
-    changed = Signal()  # the run, the fixes or the classes' looks
-    edited = Signal()  # anything that the user made by hand
+    changed = Signal()
 
     def __init__(self, viewer: Any, source: Source) -> None:
-        self.outputs = Outputs(viewer, source)
-        self.run: Run | None = None
-        self.fixes: Array = np.zeros(source.grid.shape, np.int16)
-        self.confirmed: Array = _NOWHERE  # what the Fix brush covers in the stroke under way
-        self.history: History[_Step] | None = None
-        self.mask_is_painted = False
-        self._highest_fix = 0
-        self._expected: Array = np.empty(0, np.uint8)
-        self._recent: list[Run] = []
-        self._syncing = False
+        self.outputs, self.recovery = Outputs(viewer, source), Recovery()
+        scan = replace(source, extras=()).scan()
+        self.work = Work(scan, State.blank(scan.channels[0]))
+        self.target: Role = LABELS  # what the tools edit: the labels, or the mask
+        self.chosen: dict[Role, int] = {LABELS: 1, MASK: 1}  # the class that they paint
+        self.strokes: dict[Role, Strokes] = {}
+        self._mask: tuple[Segmentation | None, Any] = None, None
+        self._listed: list[int] = []
+        self._showing = False
+        for move in _MOVES:
+            getattr(source.layer.events, move).connect(self._follow_source)
+
+    def close(self) -> None:
+        for move in _MOVES:
+            getattr(self.source.layer.events, move).disconnect(self._follow_source)
+        for role in list(self.strokes):
+            self._let_go(role)
 
     @property
     def source(self) -> Source:
@@ -58,234 +62,239 @@ class Document:
         return self.outputs.get(LABELS)
 
     @property
+    def state(self) -> State:
+        return self.work.state
+
+    @property
+    def segmentation(self) -> Segmentation:
+        return self.state.labels
+
+    @property
+    def edited(self) -> Segmentation:
+        """What the tools edit."""
+        return self.state.mask if self.target == MASK and self.state.mask else self.segmentation
+
+    @property
     def busy(self) -> bool:
         """Whether the user is in the middle of a stroke, which nothing else may join."""
-        return self.layer is not None and self.history is not None and self.history.in_stroke
+        return any(each.dragging for each in self.strokes.values())
 
     @property
-    def current(self) -> Run:
-        if self.run is None or self.layer is None:
-            raise InputError("There is no result yet. Press Segment first.")
-        return self.run
+    def is_spare(self) -> bool:
+        """Whether other work can take its place, with nothing lost that a run would not give."""
+        return not (self.state.by_hand or self.work.home or self.segmentation.base.imported)
 
     @property
-    def classes(self) -> list[int]:
-        """The labels that can be painted: fitted, then hand-drawn."""
-        settings = self.current.settings
-        highest = max(len(settings.class_names), self._highest_fix)
-        return [*settings.fitted_labels, *range(settings.n_classes + 1, highest + 1)]
+    def mask_array(self) -> Any | None:
+        if (mask := self.state.mask) is not self._mask[0]:
+            self._mask = mask, None if mask is None else sliceable(mask.labels()) != 0
+        return self._mask[1]
 
-    @property
-    def labels(self) -> Array:
-        return self._expected.reshape(self.fixes.shape)
+    def require_labels(self) -> Segmentation:
+        if self.layer is None:
+            raise InputError("There are no labels yet. Press Segment, open some, or paint.")
+        self.sync()
+        return self.segmentation
 
     def memberships_at(self, point: Sequence[float]) -> list[tuple[int, float]]:
         """The labels with a share of the voxel at a point in the world, the largest share first."""
         if self.layer is None or len(point) < self.layer.ndim:
             return []
-        index = np.round(self.layer.world_to_data(point)).astype(int)
-        if ((index < 0) | (index >= self.source.shape)).any():
+        index = tuple(np.round(self.layer.world_to_data(point)).astype(int))
+        if not all(0 <= at < size for at, size in zip(index, self.source.shape, strict=True)):
             return []
-        shares = self.current.result.memberships[:, *index[self.source.grid_axes]]
-        return [(int(k) + 1, float(shares[k])) for k in np.argsort(-shares) if shares[k] > 0]
+        layers = {
+            k: layer for k in self.segmentation.fitted if (layer := self.outputs.membership(k))
+        }
+        shares = {k: share for k, layer in layers.items() if (share := float(layer.data[index]))}
+        shares = shares or {label: 1.0 for label in [int(self.layer.data[index])] if label > 0}
+        return sorted(shares.items(), key=lambda each: -each[1])
 
-    def snapshot(self) -> tuple[Work, Result]:
-        """The work and its result as they are now. Only the memberships change with later edits."""
-        self.sync()
-        run, fixes = self.current, self.fixes.copy()
-        work = replace(run.work, fixes=fixes if fixes.any() else None)
-        return work, replace(run.result, labels=self.labels, fixes=work.fixes)
-
-    def _apply(self, step: _Step, forward: bool) -> None:
-        run, left = step.runs[forward], self.run
-        self.fixes.reshape(-1)[step.where] = step.fixes[forward]
-        self.run = run
-        self._expected = overruled(run.labels, self.fixes, run.settings).reshape(-1)
-        if left is not None and run is not left and self._same_classes(left, run):
-            # Names and colours belong to no one run, and stay through new runs and their undoing.
-            run.restyle(
-                class_names=left.settings.class_names, class_colors=left.settings.class_colors
+    def layer_for(self, role: Role) -> Any:
+        """The layer of the labels, the mask or the examples. It is added if it is missing."""
+        if (layer := self.outputs.get(role)) is None:
+            layer = self.outputs.show_labels(role, getattr(self.state, role), **_NEW_LAYERS[role])
+            assert layer is not None
+            report = partial(self._painted, role)
+            self.strokes[role] = Strokes(
+                layer, self.outputs.viewer.dims, report, self.undo, self.redo
             )
-        lesson, examples = step.runs[1].lesson, self.outputs.get(EXAMPLES)
-        if lesson and step.runs[0] is not step.runs[1] and examples is not None:
-            lesson.apply(examples.data.reshape(self.fixes.shape), forward=forward)
-            examples.refresh()
-        self._recent = [*(each for each in self._recent if each is not run), run]
-        for old in self._recent[:-_RUNS_IN_MEMORY]:
-            old.release()
-        self._recent = self._recent[-_RUNS_IN_MEMORY:]
+            layer.events.data.connect(self.sync)
+            self.changed.emit()
+        return layer
 
-    @staticmethod
-    def _same_classes(first: Run, second: Run) -> bool:
-        one, other = first.settings, second.settings
-        return (one.preset, one.n_classes) == (other.preset, other.n_classes)
+    def _let_go(self, role: Role) -> None:
+        strokes = self.strokes.pop(role)
+        strokes.layer.events.data.disconnect(self.sync)
+        strokes.let_go()
 
-    def _step(self, where: Array, fixes: Any, run: Run | None = None) -> _Step:
-        assert self.run is not None
-        before = self.fixes.reshape(-1)[where]
-        after = np.broadcast_to(fixes, before.shape).astype(np.int16)
-        return _Step(where, (before, after), (self.run, run or self.run))
+    def forget_deleted(self) -> None:
+        """Deleting the examples layer takes the examples away, as one undo step."""
+        self.outputs.forget_deleted()
+        for role in [role for role in self.strokes if self.outputs.get(role) is None]:
+            self._let_go(role)
+            self.target = LABELS if self.target == role else self.target
+            if role == EXAMPLES and self.state.example_marks and self.layer is not None:
+                self.edit(EXAMPLES, replace(self.state.examples, fixes=Edits()))
 
-    def _perform(self, step: _Step) -> None:
-        """Make a change of ours, as one undo item."""
-        assert self.history is not None
-        before = self._expected
-        self._apply(step, True)
-        shape = self.source.shape
-        if step.runs[0] is step.runs[1] and len(step.where) < before.size // 16:
-            where: Any = np.unravel_index(step.where, shape)
-        else:
-            where = tuple(slice(0, size) for size in shape)
-        old, new = (labels.reshape(shape)[where] for labels in (before, self._expected))
-        self._syncing = True
-        try:
-            self.history.record(step, where, old, new)
-        finally:
-            self._syncing = False
-        self._show()
+    def add_layers(self) -> Iterator[None]:
+        """Add what a result has. This yields between layers, to keep a window alive."""
+        self.layer_for(LABELS)
+        base = self.segmentation.base
+        yield
+        if self.layer is not None and base is self.segmentation.base:
+            if self.state.example_marks:
+                self.layer_for(EXAMPLES)
+            if base.known_memberships is not None:
+                yield from self.outputs.show_memberships(self.segmentation, add=True)
 
-    def _follow_history(self, event: Any = None) -> None:
-        if self.layer is None or self.history is None or self._syncing:
-            return
-        moves = self.history.travel()
-        for step, forward in moves:
-            self._apply(step, forward)
-        if moves:
-            self._show()
-
-    def _painted(self, event: Any) -> None:
-        if self.history is not None and event.source is self.layer and not self._syncing:
-            self.history.finish_edit(event.value)
-            self.sync()
+    def _painted(self, role: Role, touched: Array, covered: Array) -> None:
+        shown: Segmentation = getattr(self.state, role)
+        data = self.strokes[role].layer.data
+        where = np.union1d(touched[take(data, touched) != shown.at(touched)], covered)
+        if len(where):
+            labels = take(data, where)
+            fixes = (
+                np.maximum(labels, 0)
+                if role == EXAMPLES
+                else as_fixes(labels != 0 if role == MASK else labels)
+            )
+            self.work.history.do(self.state.edited(role, shown.fixed(where, fixes)))
+            self.show({role: where})
 
     def sync(self, event: Any = None) -> None:
-        """Catch up with undo, redo and painting."""
-        layer = self.layer
-        if layer is None or self.history is None or self._syncing or self.busy:
-            return
-        self._follow_history()
-        if layer.data.shape != self.source.shape:
-            self.outputs.release(LABELS)  # A script gave it other data: it is no longer our result.
-            return
-        shown = merged(np.asarray(layer.data).reshape(-1), self.current.settings)
-        where = np.flatnonzero(shown != self._expected)
-        confirmed, self.confirmed = self.confirmed, _NOWHERE
-        if len(confirmed):
-            where = np.union1d(where, confirmed[shown[confirmed] == layer.selected_label])
-        is_stroke = self.history.has_unclaimed_edit
-        if not is_stroke and not len(where):
-            return
-        values = np.clip(shown[where], 0, MAX_CLASSES).astype(np.int16)
-        step = self._step(where, np.where(values > 0, values, ERASED))
-        if is_stroke:
-            self.history.claim(step)
-            self._apply(step, True)
-            self._show()
-        else:
-            self._perform(step)
+        """Catch up with what a script wrote into a layer. Strokes report themselves."""
+        for role, strokes in () if self._showing or self.busy else list(self.strokes.items()):
+            shown, data = getattr(self.state, role), strokes.layer.data
+            if data.shape != self.source.shape or not isinstance(data, np.ndarray | Overlay):
+                self._let_go(role)  # It was given other data, and is no longer ours.
+                self.outputs.release(role)
+            elif isinstance(data, Overlay):
+                self._painted(role, data.edits.differences(shown.fixes), NOWHERE)
+            else:
+                self._painted(
+                    role, np.flatnonzero(data.ravel() != np.ravel(shown.labels())), NOWHERE
+                )
 
-    def _show(self) -> None:
-        run, self._highest_fix = self.current, int(self.fixes.max())
-        run.show_fixes(self.fixes)
-        for _ in self.outputs.show_memberships(run.result.memberships, run.settings, add=False):
-            pass
-        if (marks := self.outputs.get(FIXES)) is not None:
-            marks.data = self.fixes.reshape(self.source.shape)
-        self.restyle()
-        self.edited.emit()
+    def show(self, also: dict[Role, Array] | None = None) -> None:
+        """Bring the layers and the recovery copy up to the state."""
+        state, outputs, self._showing = self.state, self.outputs, True
+        if state.labels.listed != self._listed and self.chosen[LABELS] not in state.labels.listed:
+            self.chosen[LABELS] = state.labels.listed[0]
+        self._listed = state.labels.listed
+        try:
+            for role in list(self.strokes):
+                if (now := getattr(state, role)) is None:
+                    outputs.remove(role)
+                else:
+                    outputs.show_labels(role, now, (also or {}).get(role, NOWHERE))
+            list(outputs.show_memberships(state.labels, add=False))
+            outputs.show_locked(FIXES, self.fixes_alone())
+            if state.labels.base.structures is None:
+                outputs.remove(STRUCTURES)
+        finally:
+            self._showing = False
+        self.keep_copy()
+        self.changed.emit()
 
-    def restyle(self, **styles: Any) -> None:
-        """Set `class_names` or `class_colors`, and repaint the layers."""
-        run = self.current
-        if styles:
-            run.restyle(**styles)
-            return self._show()
-        for role in (LABELS, EXAMPLES, FIXES):
-            self.outputs.paint_classes(role, run.settings, self.classes)
-        return self.changed.emit()
+    def fixes_alone(self) -> Segmentation:
+        return replace(self.segmentation, base=self.state.examples.base)
 
-    def _followed_fixes(self, run: Run) -> tuple[Array, Array]:
-        """The fixes' labels under another class count. Drawn classes keep their looks."""
-        assert self.run is not None
-        old, where = self.run.settings, np.flatnonzero(self.fixes > 0)
-        values = self.fixes.reshape(-1)[where]
-        named = range(1, len(old.class_names) + 1)
-        drawn = sorted(
-            label for label in {*named, *np.unique(values).tolist()} if label > old.n_classes
+    def keep_copy(self) -> None:
+        entered = (
+            self.work.scan.choices.voxel_size and self.work.scan.path and self.layer is not None
         )
-        successors = run.successors(self.run, drawn)
-        if drawn:
-            run.restyle(**run.settings.looks(old, drawn))
-        # Fixes are followed from the run that they were made on, so that 3 → 2 → 3 loses nothing.
-        flat, followed = self.fixes.reshape(-1), successors[values]
-        own = values <= old.n_classes
-        for origin, at, first, latest in self.run.inherited:
-            untouched = flat[at] == latest
-            places = np.searchsorted(where, at[untouched])
-            followed[places] = run.successors(origin, [])[first[untouched]]
-            own[places] = False
-            run.inherited.append((origin, at[untouched], first[untouched], followed[places]))
-        run.inherited.append((self.run, where[own], values[own], followed[own]))
-        return where, followed
+        self.recovery.keep(
+            self.work if (self.state.by_hand or entered) and self.work.unsaved else None
+        )
 
-    def commit(self, run: Run, saved_fixes: Array | None = None) -> Iterator[None]:
-        """Show a new run as one undo step. This yields between layers, to keep a window alive."""
+    def do(self, state: State) -> None:
+        """Make a change, as one undo step."""
+        self.work.history.do(state)
+        self.show()
+
+    def edit(self, role: Role, new: Segmentation) -> None:
+        self.do(self.state.edited(role, new))
+
+    def undo(self) -> None:
         self.sync()
-        where, fixes = _NOWHERE, _NOWHERE
-        self.run = self.run or run
-        if saved_fixes is not None:
-            where = np.flatnonzero(saved_fixes)
-            fixes = saved_fixes.reshape(-1)[where]
-        elif run.settings.n_classes != self.run.settings.n_classes:
-            where, fixes = self._followed_fixes(run)
-        else:
-            run.inherited = self.run.inherited
-        step = self._step(where, fixes, run)
-        if self.layer is not None:
-            self._perform(step)
-        else:
-            self._apply(step, True)
-            layer = self.outputs.add_labels(LABELS, self._expected.copy())
-            self.history = History(layer)
-            layer.events.paint.connect(self._painted)
-            layer.events.data.connect(self.sync)
-            layer.events.set_data.connect(self._follow_history)
-            yield
-            if self.layer is None:
-                return
-            self._show()
-        yield
-        if self.run is run:
-            yield from self.outputs.show_memberships(run.result.memberships, run.settings, add=True)
-        if self.run is run:
-            self.outputs.show_structures(run.structures(self.labels), run.result.inputs, add=True)
+        if not self.busy:
+            self.work.history.undo()
+            self._travelled()
 
-    def fix(self, where: Array, labels: Any) -> None:
-        """Pin voxels, given by flat index, as one undo step. Label 0 unpins them."""
+    def redo(self) -> None:
         self.sync()
-        self._perform(self._step(where, labels, self.current))
+        if not self.busy:
+            self.work.history.redo()
+            self._travelled()
 
-    def clear_fixes(self) -> None:
+    def _travelled(self) -> None:
+        self.show()
+        if self.state.example_marks and self.layer is not None:
+            self.layer_for(EXAMPLES)
+
+    def list_classes(self, labels: Iterable[int]) -> None:
+        """Add classes that were found in a lazy base only once it was counted."""
+        if (
+            classes := self.segmentation.classes.including(labels)
+        ) is not self.segmentation.classes:
+            self._amend(
+                replace(
+                    self.state.edited(LABELS, replace(self.segmentation, classes=classes)),
+                    by_hand=self.state.by_hand,
+                )
+            )
+
+    def _amend(self, state: State) -> None:
+        """A change that is not the user's, and leaves saved work saved."""
+        was_saved = not self.work.unsaved
+        self.work.history.amend(state)
+        if was_saved and self.work.home:
+            self.work.settle_at(self.work.home)
+        self.show()
+
+    def offer_classes(self, settings: Settings) -> None:
+        """Before any run, the classes to paint with are those that it would find."""
+        base = self.segmentation.base
+        if base.offered and (base.offered.preset, base.offered.n_classes) != (
+            settings.preset,
+            settings.n_classes,
+        ):
+            self.sync()
+            self._amend(self.state.rebased(replace(base, offered=settings)))
+
+    def commit(
+        self,
+        base: Base,
+        lesson: Edits | None = None,
+        *,
+        keep_mask: bool = True,
+        by_hand: bool = False,
+    ) -> None:
+        """Show a new run as one undo step, with the examples that it took from a slice."""
         self.sync()
-        self.fix(np.flatnonzero(self.fixes), 0)
+        state, old = self.state, self.segmentation.base
+        if lesson:
+            state = state.edited(EXAMPLES, state.examples.fixed(*lesson.items()))
+        assert base.recipe is not None
+        retuned = self.work.home is not None and not (
+            old.recipe and old.recipe.fits_like(base.recipe)
+        )
+        by_hand |= (
+            state.by_hand or retuned or refinements(base.settings) != refinements(old.settings)
+        )
+        self.do(replace(state.after_run(base, keep_mask=keep_mask), by_hand=by_hand))
 
-    def follow_source(self) -> None:
+    def take(self, work: Work) -> None:
+        """Show other work on this image. Its history starts here."""
+        self.work = work
+        self.outputs.remove(STRUCTURES)
+        self.show()
+
+    def _follow_source(self, event: Any = None) -> None:
         """Follow the image layer after its scale, units or position have changed."""
         self.outputs.follow_source()
-        if self.run is None or self.history is None:
-            return
-        now = replace(self.source, extras=()).work(self.run.work.passes)
-        sizes = [(each.source.grid.spacing, each.source.grid.unit) for each in (now, self.run.work)]
-        if sizes[0] != sizes[1]:
-            for run in {self.run, *(run for step in self.history.steps for run in step.runs)}:
-                run.resize(now)
-            self.changed.emit()
-
-    def carried(self, settings: Settings) -> Settings:
-        """A form's settings, with what the user has done to this result's classes."""
-        if self.run is None or (old := self.run.settings).n_classes != settings.n_classes:
-            return settings
-        if old.preset == settings.preset:
-            return settings.replace(**{name: getattr(old, name) for name in AFTER_FIT})
-        drawn = range(old.n_classes + 1, len(old.class_names) + 1)
-        return settings.replace(**settings.looks(old, drawn))
+        now, grid = replace(self.source, extras=()).scan().grid, self.work.grid
+        if now.unit != grid.unit or not np.allclose(now.spacing, grid.spacing):
+            self.work.grid = now
+            self.show()

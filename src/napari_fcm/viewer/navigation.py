@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.tiling import Box
 from napari_fcm.io.grid import SHOWN_DIRECTIONS
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.source import Source
@@ -58,14 +59,31 @@ def go_to(viewer: Any, source: Source, index: Sequence[float], *, centre: bool) 
         viewer.scene.camera.center = tuple(np.take(dims.point, dims.displayed))
 
 
+def box_in_view(viewer: Any, source: Source, voxels: int) -> Box:
+    """About so many voxels of the grid, within one time point, around the middle of the view."""
+    point, grid = np.array(viewer.dims.point), source.grid
+    point[list(viewer.dims.displayed)] = viewer.scene.camera.center[-viewer.dims.ndisplay :]
+    index, edge = (
+        np.take(source.index_at(point.tolist()), source.grid_axes),
+        round(voxels ** (1 / len(grid.steps))),
+    )
+    sizes = np.minimum(
+        [1 if axis in grid.time_axes else edge for axis in range(len(index))], grid.shape
+    )
+    starts = np.clip(index - sizes // 2, 0, grid.shape - sizes)
+    return tuple(map(slice, starts.tolist(), (starts + sizes).tolist()))
+
+
 class SolidView:
     """One class as a surface in 3D. `close` puts back what was shown before."""
 
     def __init__(self, document: Document, label: int) -> None:
         self._viewer = document.outputs.viewer
         self._layer = document.outputs.membership(label)
-        if len(document.current.result.inputs.spacing) < 3:
+        if len(document.source.grid.steps) < 3:
             raise InputError("A 2D image has no 3D view.")
+        if document.segmentation.base.is_lazy:
+            raise InputError("This image is too large for a 3D view. Choose a coarser level.")
         self._shown = [(layer, layer.visible) for layer in self._viewer.layers]
         self._labels = document.layer
         assert self._labels is not None

@@ -10,7 +10,8 @@ from napari_fcm.io.grid import Grid
 ORIGIN = "napari-fcm origin"  # the keys in a layer's metadata
 ROLE = "napari-fcm role"
 PRESET = "napari-fcm preset"
-SETTINGS = "napari-fcm settings"
+CLASSES = "napari-fcm classes"
+OWNER = "napari-fcm owner"  # the id of the image layer that a result belongs to
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,22 +1,28 @@
 """The layers that belong to one image's result."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Final
 
+import dask.array as da
 import numpy as np
 from napari.layers import Image, Labels
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
-from napari_fcm.core.settings import MAX_CLASSES, Settings
-from napari_fcm.core.types import Array
-from napari_fcm.pipeline.inputs import Inputs
-from napari_fcm.pipeline.structures import as_classes
-from napari_fcm.viewer.origin import SETTINGS
+from napari_fcm.core.classes import ClassTable
+from napari_fcm.core.edits import NOWHERE
+from napari_fcm.core.tiling import Box
+from napari_fcm.core.types import Array, finish
+from napari_fcm.editing.overlay import Overlay, take, values_at
+from napari_fcm.editing.segmentation import Segmentation
+from napari_fcm.viewer.origin import CLASSES
 from napari_fcm.viewer.source import Source
 
-LABELS, MASK, EXAMPLES, FIXES, PREVIEW = "labels", "mask", "examples", "fixes", "preview"
-STRUCTURES = "structures"
-_MEMBERSHIP = "membership"
+LABELS: Final = "labels"
+MASK: Final = "mask"
+EXAMPLES: Final = "examples"
+FIXES, PREVIEW, STRUCTURES = "fixes", "preview", "structures"
+_MEMBERSHIP, _LOOKS = "membership", "napari-fcm looks"
 
 
 def prepare_labels_layers() -> None:
@@ -41,7 +47,9 @@ class Outputs:
         self.viewer, self.source = viewer, source
         self.hidden_classes: set[int] = set()
         self._layers: dict[str, Any] = {}
-        self._membership_styles: dict[str, tuple[str, str]] = {}
+        self._shown: dict[str, Segmentation] = {}
+        self._slice: Box = ()
+        self._styles: dict[str, tuple[str, str]] = {}
 
     def get(self, role: str) -> Any | None:
         """The layer of a role, unless the user has deleted it."""
@@ -55,6 +63,7 @@ class Outputs:
         self._layers = {
             role: layer for role, layer in self._layers.items() if self.get(role) is not None
         }
+        self._shown = {role: each for role, each in self._shown.items() if role in self._layers}
 
     def release(self, role: str) -> None:
         """Leave a layer in the viewer, as the user's own."""
@@ -86,76 +95,143 @@ class Outputs:
     def show_image(self, role: str, data: Any, **options: Any) -> Any:
         """Add an image layer, or give the one that is there new data."""
         if (layer := self.get(role)) is not None:
-            if isinstance(data, np.ndarray) and np.may_share_memory(layer.data, data):
-                layer.refresh()
-            else:
-                layer.data = self._shaped(data)
+            layer.data = self._shaped(data)
             return layer
         options = {**self.source.output_options(role), "rgb": False, **options}
         return self._add(role, Image(self._shaped(data), **options), on_top=False)
 
+    def show_slice(self, role: str, labels: Array, key: Box, like: Any) -> None:
+        """A locked layer, as lazy as `like`, that is empty but for one slice."""
+        layer = self.get(role)
+        if layer is not None and isinstance(layer.data, np.ndarray):
+            data = layer.data.reshape(like.shape)
+            data[self._slice] = 0
+        else:
+            lazily = {} if isinstance(like, np.ndarray) else {"chunks": labels.shape}
+            data = (da if lazily else np).zeros(like.shape, dtype=np.uint8, **lazily)
+        data[key], self._slice = labels, key
+        if layer is None:
+            layer = self.add_labels(role, data)
+            layer.editable = False
+        elif not isinstance(data, np.ndarray):
+            layer.data = self._shaped(data)
+        layer.refresh()
+        if not layer.visible:
+            layer.visible = True
+
     def membership(self, label: int) -> Any | None:
         return self.get(f"{_MEMBERSHIP} {label}")
 
-    def show_memberships(
-        self, memberships: Any, settings: Settings, *, add: bool
-    ) -> Iterator[None]:
+    def repaint(
+        self,
+        role: str,
+        now: Segmentation,
+        whole: Callable[[], Any],
+        at: Callable[[Array], Array],
+        also: Array = NOWHERE,
+    ) -> None:
+        """Make a layer follow a segmentation, given its `whole` data and its values `at` voxels.
+
+        Over the same base, only voxels whose fixes changed are looked at, and those in `also`.
+        """
+        layer, shown = self.get(role), self._shown.get(role)
+        if layer is None:
+            return
+        data, self._shown[role] = layer.data, now
+        if (
+            shown is None
+            or shown.base.labels is not now.base.labels
+            or shown.base.recipe is not now.base.recipe
+            or shown.dtype != now.dtype
+        ):
+            new = self._shaped(whole())
+            if (
+                isinstance(data, np.ndarray)
+                and isinstance(new, np.ndarray)
+                and data.dtype == new.dtype
+            ):
+                data[...] = new
+                layer.refresh()
+            else:
+                layer.data = new
+            return
+        where = np.concatenate([also, shown.fixes.differences(now.fixes)])
+        is_lazy = isinstance(data, Overlay)
+        values = at(where) if layer.visible or not is_lazy else None
+        stale = values is not None and (take(data, where) != values).any()
+        if is_lazy:
+            data.edits = now.fixes
+        else:
+            data[np.unravel_index(where, data.shape)] = values
+        if stale:
+            layer.refresh()
+
+    def show_labels(
+        self, role: str, now: Segmentation, also: Array = NOWHERE, **new: Any
+    ) -> Any | None:
+        """Update a Labels layer. With options for a `new` one, add it if it is missing."""
+        if new and self.get(role) is None:
+            self.add_labels(role, now.labels(), **new)
+            self._shown[role] = now
+        self.repaint(role, now, now.labels, now.at, also)
+        self.paint_classes(
+            role, now.classes, now.base.recipe.settings.merges if now.base.recipe else ()
+        )
+        return self.get(role)
+
+    def show_locked(self, role: str, now: Segmentation | None, **new: Any) -> None:
+        """For labels that follow from others, and so cannot be painted."""
+        if now is None:
+            self.remove(role)
+        elif (layer := self.show_labels(role, now, **new)) is not None:
+            layer.events.editable.connect(_lock)
+            layer.editable = False
+
+    def show_memberships(self, now: Segmentation, *, add: bool) -> Iterator[None]:
         """Update the membership layers. Adding one takes a while, so this yields after each."""
-        for role in [role for role in self._layers if role.startswith(_MEMBERSHIP)]:
-            if int(role.split()[1]) > len(memberships):
-                self.remove(role)
-        for label in range(1, len(memberships) + 1):
-            role = f"{_MEMBERSHIP} {label}"
-            style = (settings.name(label), settings.color_of(label))
-            is_new = self.get(role) is None
-            if is_new and (not add or label > settings.n_classes):
-                continue
-            looks: dict[str, Any] = {
-                "name": f"{self.source.layer.name} {style[0]}",
-                "colormap": Colormap(["#000000", style[1]], name=f"black to {style[1]}"),
-            }
-            hidden = {"visible": False, "blending": "additive", "contrast_limits": (0, 1)}
-            layer = self.show_image(role, memberships[label - 1], **looks, **hidden)
-            if not is_new and self._membership_styles[role] != style:
-                layer.name, layer.colormap = looks.values()
-            self._membership_styles[role] = style
+        shown = [int(role.split()[1]) for role in self._layers if role.startswith(_MEMBERSHIP)]
+        rows = finish(now.base.memberships())[: len(now.base.facts.centers)] if add or shown else []
+        for label in (label for label in shown if label > len(rows)):
+            self.remove(f"{_MEMBERSHIP} {label}")
+        for label, row in enumerate(rows, 1):
+            role, style = (
+                f"{_MEMBERSHIP} {label}",
+                (now.classes.name(label), now.classes.color_of(label)),
+            )
+            whole = partial(now.membership, row, label)
+            if is_new := add and self.get(role) is None:
+                self.show_image(
+                    role, whole(), visible=False, blending="additive", contrast_limits=(0, 1)
+                )
+                self._shown[role], self._styles[role] = now, ("", "")
+            if (layer := self.get(role)) is not None:
+                self.repaint(
+                    role, now, whole, partial(values_at, row, now.fixes, now.share_of(label))
+                )
+                if self._styles[role] != style:
+                    self._styles[role], layer.name = style, f"{self.source.layer.name} {style[0]}"
+                    layer.colormap = Colormap(["#000000", style[1]], name=f"black to {style[1]}")
             if is_new:
                 yield
 
-    def paint_classes(self, role: str, settings: Settings, labels: Sequence[int]) -> None:
+    def paint_classes(
+        self, role: str, classes: ClassTable, merges: Sequence[tuple[int, int]] = ()
+    ) -> None:
         """Give a Labels layer the classes' colours and names."""
-        layer = self.get(role)
+        layer, labels = self.get(role), classes.labels
         hidden = self.hidden_classes if role in (LABELS, PREVIEW) else set()
-        looks = (settings.class_names, settings.class_colors, tuple(labels), frozenset(hidden))
-        if layer is None or layer.metadata.get("napari-fcm looks") == looks:
+        looks = classes, merges, frozenset(hidden)
+        if layer is None or layer.metadata.get(_LOOKS) == looks:
             return
-        layer.metadata.update({"napari-fcm looks": looks, SETTINGS: settings})
+        layer.metadata.update({_LOOKS: looks, CLASSES: classes})
         # The next label has its colour too, so that a new class shows while it is being painted.
-        coloured = [label for label in {*labels, max(labels) + 1} if label <= MAX_CLASSES]
-        colours: dict[int | None, Any] = {label: settings.color_of(label) for label in coloured}
-        colours.update(dict.fromkeys([0, *hidden], "transparent"))
-        for source, target in reversed(settings.merges):  # A merged label can still be painted.
+        following = min(max(labels) + 1, np.iinfo(layer.data.dtype).max)
+        colours: dict[int | None, Any] = {k: classes.color_of(k) for k in (*labels, following)}
+        colours.update(dict.fromkeys([0, *(hidden & set(labels))], "transparent"))
+        for source, target in reversed(merges):  # A merged label can still be painted.
             colours[source] = colours.get(target, "white")
-        colours[None] = "white"
-        layer.colormap = DirectLabelColormap(color_dict=colours)
-        layer.features = {
-            "index": np.array(labels),
-            "name": [settings.name(each) for each in labels],
-        }
-
-    def show_structures(self, structures: Array | None, inputs: Inputs, *, add: bool) -> None:
-        """They follow the labels, and so cannot be painted."""
-        if structures is None:
-            return self.remove(STRUCTURES)
-        if (layer := self.get(STRUCTURES)) is not None:
-            layer.data = self._shaped(structures)
-        elif add:
-            layer = self.add_labels(STRUCTURES, structures, visible=False)
-            layer.events.editable.connect(_lock)
-        else:
-            return None
-        layer.editable = False
-        return self.paint_classes(STRUCTURES, *as_classes(inputs))
+        layer.colormap = DirectLabelColormap(color_dict=colours | {None: "white"})
+        layer.features = {"index": np.array(labels), "name": list(map(classes.name, labels))}
 
     def follow_source(self) -> None:
         """Move the layers after the image's scale or position has changed."""

@@ -1,137 +1,123 @@
-"""Labels for the slice in view, from the best fit at hand."""
+"""Labels for the slice in view, from the best model at hand."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from napari_fcm.batch.blocks import fit_sample, is_oversized
-from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import AFTER_FIT
-from napari_fcm.core.types import Array, Job
-from napari_fcm.io.work import Work, same_marks
-from napari_fcm.pipeline.brains import with_anatomy
-from napari_fcm.pipeline.corrections import dense
-from napari_fcm.pipeline.frames import fit_pooled, label_frame
-from napari_fcm.pipeline.inputs import Inputs
-from napari_fcm.pipeline.passes import Pass, key_of
-from napari_fcm.pipeline.run import ready, segment_job
-from napari_fcm.pipeline.segmenter import Fitted, Segmenter, fit_volume
+import numpy as np
 
-_QUICK_VOXELS = 100_000
-_LARGE_VOXELS = 1 << 22
-_PATCH = 14
+from napari_fcm.core.edits import Edits
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.types import Array, Job
+from napari_fcm.editing.base import Base
+from napari_fcm.io.scan import Scan
+from napari_fcm.pipeline.blocks import FIT_VOXELS, PATCH, fit_sample, is_oversized, ready
+from napari_fcm.pipeline.frames import fit_pooled, frame_model
+from napari_fcm.pipeline.inputs import Inputs
+from napari_fcm.pipeline.model import Model
+from napari_fcm.pipeline.recipe import Only, Recipe, key_of, slice_job
+from napari_fcm.pipeline.segment import announced
+
+_QUICK_VOXELS, _QUICK_PATCH = 100_000, 14
 _HALO = 3
-# Settings that move the centres only a little, so that the old ones serve until a refit is done.
+# What moves the centres only a little, so that the old ones serve until a refit is done.
 _MILD = (
     "method", "m", "alpha", "radius", "sigma", "p", "q", "smoothing", "mixed", "bright_rim",
-    "init", "n_init", "seed", "stop", "tol", "max_iter", "scale_channels",
+    "init", "n_init", "seed", "stop", "tol", "max_iter", "scale_channels", "examples",
 )  # fmt: skip
 
 
-def same_fit(first: Work, second: Work, apart_from: Sequence[str] = ()) -> bool:
-    """Whether two works on one source differ only in examples and in what acts after a fit."""
-
-    def fitting(step: Pass) -> tuple[Any, ...]:
-        return (
-            step.settings.model_dump(exclude={*AFTER_FIT, *apart_from}),
-            step.slice_axes,
-            step.only,
-        )
-
-    def layout(work: Work) -> tuple[Any, ...]:
-        return work.layout, [each.channels.shape for each in (work.scan, *work.extra_channels)]
-
-    return (
-        fitting(first.passes[-1]) == fitting(second.passes[-1])
-        and layout(first) == layout(second)
-        and same_marks(first.mask, second.mask)
-    )
+def _same_mask(first: Any | None, second: Any | None) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first is second or np.array_equal(first, second != 0)
+    # Dask names an array after how it was made.
+    return len({(type(each), getattr(each, "name", None)) for each in (first, second)}) == 1
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
-    """A fit for a work. `fitted` is the full fit, which can learn new examples at once."""
-
-    work: Work
+class _Cached:
+    scan: Scan
+    recipe: Recipe
     inputs: Inputs
-    segmenter: Segmenter
+    model: Model
     exact: bool
-    fitted: Fitted | None = None
 
-    def serving(self, work: Work) -> "Known | None":
-        """This fit adapted to another work, if that needs no new fit."""
-        if not same_fit(self.work, work):
-            if not same_fit(self.work, work, _MILD):
-                return None
-            return Known(work, self.inputs, self.segmenter.with_settings(work.settings), False)
-        known = self
-        if not same_marks(self.work.examples, work.examples):
-            if self.fitted is None:
-                return replace(
-                    self, segmenter=self.segmenter.with_settings(work.settings), exact=False
-                )
-            examples = None if work.examples is None else self.inputs.view(work.examples, ())
-            known = replace(self, segmenter=self.fitted.taught(examples))
-        return replace(known, work=work, segmenter=known.segmenter.with_settings(work.settings))
+    def serves(self, scan: Scan, recipe: Recipe) -> bool:
+        shapes = [
+            (each.choices, each.channels.shape, len(each.extras)) for each in (scan, self.scan)
+        ]
+        masks = (_same_mask(each, recipe.mask) for each in (self.recipe.mask, self.inputs.mask))
+        return shapes[0] == shapes[1] and self.recipe.fits_like(recipe, _MILD) and any(masks)
 
 
-def _inputs(work: Work, earlier: Known | None) -> Job[Inputs]:
-    inputs, settings = work.passes[-1].framed(work.inputs()), work.settings
-    if is_oversized(inputs, settings):
-        return inputs if inputs.mask is None else (yield from with_anatomy(inputs, settings))
-    same_automatic_mask = (
-        earlier
-        and earlier.work.mask is None
-        and earlier.work.settings.auto_mask == settings.auto_mask
-        and earlier.work.settings.atlas == settings.atlas
-    )
-    if earlier and work.mask is None and same_automatic_mask:
-        inputs = replace(inputs, mask=earlier.inputs.mask)
-    return (yield from ready(inputs, settings))
+class Preview:
+    def __init__(self) -> None:
+        self._cached: _Cached | None = None
 
-
-def quick_fit(work: Work, earlier: Known | None) -> Job[Known]:
-    inputs = yield from _inputs(work, earlier)
-    settings = work.settings.model_copy(
-        update={"tol": max(work.settings.tol, 3e-3), "max_iter": 20}
-    )
-    segmenter = yield from fit_sample(inputs, settings, _QUICK_VOXELS, _PATCH)
-    return Known(work, inputs, segmenter.with_settings(work.settings), exact=False)
-
-
-def full_fit(work: Work, earlier: Known | None) -> Job[Known]:
-    inputs, settings = (yield from _inputs(work, earlier)), work.settings
-    if is_oversized(inputs, settings):
-        return Known(
-            work, inputs, (yield from fit_sample(inputs, settings, _LARGE_VOXELS, 32)), True
+    def _inputs(self, scan: Scan, recipe: Recipe) -> Job[tuple[Inputs, bool]]:
+        """And whether they are done in blocks."""
+        inputs, settings, old = (
+            recipe.passes[-1].framed(scan.inputs(recipe.mask)),
+            recipe.settings,
+            self._cached,
         )
-    if inputs.frame_axes:
-        return Known(work, inputs, (yield from fit_pooled(inputs, settings, work.examples)), True)
-    fitted = yield from fit_volume(inputs.volume(), settings)
-    fitted = replace(fitted, fit=replace(fitted.fit, memberships=None))
-    examples = None if work.examples is None else inputs.view(work.examples, ())
-    return Known(work, inputs, fitted.taught(examples), True, fitted)
+        large = is_oversized(inputs, settings)
+        if old and old.recipe.mask is None and recipe.mask is None:
+            finders = {(each.auto_mask, each.atlas) for each in (settings, old.recipe.settings)}
+            inputs = replace(inputs, mask=old.inputs.mask) if len(finders) == 1 else inputs
+        return (yield from ready(inputs, settings, in_blocks=large)), large
 
+    def refit(self, scan: Scan, recipe: Recipe) -> Job[None]:
+        """Find the model that a run would."""
+        (inputs, large), examples = (yield from self._inputs(scan, recipe)), recipe.examples
+        if large:
+            model = yield from fit_sample(
+                inputs, recipe.settings, examples, FIT_VOXELS // len(inputs.channels), PATCH
+            )
+        else:
+            model = yield from fit_pooled(
+                inputs, recipe.settings, examples.dense(inputs.shape) if examples else None
+            )
+        self._cached = _Cached(scan, recipe, inputs, model, exact=True)
 
-def label_slice(known: Known, only: tuple[int | None, ...]) -> Job[Array]:
-    """The labels of one slice, in the shape that its index selects."""
-    inputs = known.inputs
-    step = known.work.passes[-1]
-    examples = known.work.examples
-    key = key_of(only)
-    shape = [size if at is None else 1 for at, size in zip(only, inputs.shape, strict=True)]
-    if step.only:
-        result = yield from segment_job(
-            inputs.part(key), step.settings, None if examples is None else examples[key]
+    def _serving(self, scan: Scan, recipe: Recipe, base: Base) -> Job[_Cached]:
+        known = [self._cached] if self._cached else []
+        if (
+            base.recipe
+            and base.result
+            and (result := base.result.known)
+            and not base.recipe.passes[-1].only
+        ):
+            known.append(_Cached(base.image, base.recipe, result.inputs, result.model, exact=True))
+        if serving := [each for each in known if each.serves(scan, recipe)]:
+            exact = [each for each in serving if each.exact and each.recipe.fits_like(recipe)]
+            return exact[0] if exact else replace(serving[0], exact=False)
+        inputs, settings = (yield from self._inputs(scan, recipe))[0], recipe.settings
+        loose = settings.model_copy(update={"tol": max(settings.tol, 3e-3), "max_iter": 20})
+        model = yield from announced(
+            fit_sample(inputs, loose, Edits(), _QUICK_VOXELS, _QUICK_PATCH)
         )
-        return result.labels
-    if any(only[axis] is None for axis in inputs.frame_axes):
-        raise InputError("A preview needs a view within one frame. Put time on a slider.")
-    volume = inputs.volume(tuple(only[axis] or 0 for axis in inputs.frame_axes))
-    if step.slice_axes and known.exact:
-        labelled = label_frame(volume, known.segmenter, examples is not None)
-        return dense(labelled, step.settings)[0].reshape(shape)
-    segmenter = known.segmenter.with_settings(step.settings.model_copy(update={"max_iter": 10}))
-    part, inner = segmenter.with_halo(volume, inputs.box(key), _HALO)
-    labelled = yield from segmenter.label(part)
-    return dense(labelled, step.settings)[0][inner].reshape(shape)
+        self._cached = _Cached(scan, recipe, inputs, model, exact=False)
+        return self._cached
+
+    def labels(self, scan: Scan, recipe: Recipe, base: Base, only: Only) -> Job[tuple[Array, bool]]:
+        """One slice, in the shape that its index selects; and whether a `refit` would change it."""
+        known, step, key = (
+            (yield from self._serving(scan, recipe, base)),
+            recipe.passes[-1],
+            key_of(only),
+        )
+        inputs, model = known.inputs, known.model.with_settings(step.settings)
+        if step.only:
+            return (
+                yield from slice_job(inputs, step.settings, only, recipe.examples)
+            ).labels, False
+        if any(only[axis] is None for axis in inputs.frame_axes):
+            raise InputError("A preview needs a view within one frame. Put time on a slider.")
+        volume, box, cache = inputs.volume_at(key), None, None
+        if step.slice_axes and known.exact:
+            model, cache = yield from frame_model(model, bool(recipe.examples), volume)
+        else:
+            model = model.with_settings(step.settings.model_copy(update={"max_iter": 10}))
+            volume, box = model.with_halo(volume, inputs.box(key), _HALO)
+        labels = (yield from model.label(volume, box, cache))[0]
+        return labels.reshape(np.broadcast_to(0, inputs.shape)[key].shape), not known.exact

@@ -11,7 +11,6 @@ import numpy as np
 from napari_fcm.core.checks import as_whole_numbers
 from napari_fcm.io import files
 from napari_fcm.io.grid import SHOWN_DIRECTIONS
-from napari_fcm.io.record import Layout
 from napari_fcm.io.scan import Scan
 from napari_fcm.viewer.origin import OPENED, ORIGIN, Origin
 
@@ -65,27 +64,19 @@ def layer_data(scan: Scan, name: str, *, as_image: bool = False) -> list[LayerDa
     return layers
 
 
-def add_scan(
-    viewer: Any, scan: Scan, *, as_image: bool = False, layout: Layout | None = None
-) -> list[Any]:
-    """Add a scan's layers. `layout` says which of its file's channels these are, and their size."""
-    added = []
+def add_scan(viewer: Any, scan: Scan, *, as_image: bool = False) -> list[Any]:
+    """Add the layers of a scan's own channels, as they were chosen."""
+    added, chosen = [], scan.choices.channels
     for data, options, kind in layer_data(
         scan, files.stem_of(scan.path or Path()), as_image=as_image
     ):
-        if layout and layout.channels:
-            origin = options["metadata"][ORIGIN]
-            chosen = replace(
-                origin,
-                channel=layout.channels[origin.channel],
-                n_channels=max(*layout.channels, 1) + 1,
-            )
-            options["metadata"][ORIGIN] = chosen
-            OPENED.add(chosen)
-        if layout and layout.voxel_size:
-            options["scale"] = scan.grid.sized(list(layout.voxel_size), layout.unit).spacing
-            options["units"] = [None if letter == "T" else layout.unit for letter in scan.grid.axes]
-        added.append(getattr(viewer, f"add_{kind}")(data, **options))
+        origin = replace(options["metadata"][ORIGIN], grid=scan.file_grid)
+        if chosen:
+            origin = replace(origin, channel=chosen[origin.channel], n_channels=max(*chosen, 1) + 1)
+        OPENED.add(origin)
+        added.append(
+            getattr(viewer, f"add_{kind}")(data, **options | {"metadata": {ORIGIN: origin}})
+        )
     return added
 
 

@@ -11,13 +11,10 @@ from napari_fcm.core.checks import as_whole_numbers
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Array
 from napari_fcm.io.grid import Grid
-from napari_fcm.io.record import Layout
-from napari_fcm.io.scan import Scan
+from napari_fcm.io.scan import Choices, Scan
 from napari_fcm.io.units import unit_named
-from napari_fcm.io.work import Work
 from napari_fcm.pipeline.inputs import sliceable
-from napari_fcm.pipeline.passes import Pass
-from napari_fcm.viewer.origin import ORIGIN, ROLE, Origin, origin_of, same_file, shape_of
+from napari_fcm.viewer.origin import ORIGIN, OWNER, ROLE, Origin, origin_of, same_file, shape_of
 
 
 def plain_grid(
@@ -204,12 +201,10 @@ class Source:
             array = as_whole_numbers(array, name).copy()
         return np.broadcast_to(array, self.shape).reshape(self.grid.shape)
 
-    def work(self, passes: tuple[Pass, ...], **marks: Any) -> Work:
-        """Describe the job, so that it can be saved and replayed from the files."""
+    def scan(self) -> Scan:
+        """What is chosen, described so that it can be found again in the files."""
         origin, grid = self._origin, self.grid
-        own = [self.layer]
-        others = []
-        layout = Layout()
+        own, others = [self.layer], []
         for extra in self.extras:
             self.check_overlays(extra, "extra channel")
             theirs = origin_of(extra)
@@ -218,21 +213,28 @@ class Source:
             else:
                 path = theirs.path if theirs and theirs.n_channels == 1 else None
                 others.append(Scan(self._channels(extra), grid, path, extra.rgb))
+        chosen: dict[str, Any] = {}
         if origin and origin.n_channels > 1:
-            layout = Layout(channels=tuple(layer.metadata[ORIGIN].channel for layer in own))
-        if origin:
-            entered = plain_grid(self.shape, self.steps.tolist(), self.layer.units, self.time_axis)
-            if entered.unit != grid.unit or not np.allclose(entered.spacing, grid.spacing):
-                size = {"voxel_size": tuple(entered.voxel_size), "unit": entered.unit}
-                layout = layout.model_copy(update=size)
+            chosen["channels"] = tuple(layer.metadata[ORIGIN].channel for layer in own)
+        entered = (
+            plain_grid(self.shape, self.steps.tolist(), self.layer.units, self.time_axis)
+            if origin
+            else grid
+        )
+        if (
+            entered.unit != grid.unit
+            or not np.allclose(entered.spacing, grid.spacing)
+            or (origin is None and grid.unit)
+        ):
+            chosen |= {"voxel_size": entered.steps, "unit": entered.unit}
         stack = [self._channels(layer) for layer in own]
         channels = stack[0] if len(stack) == 1 else np.concatenate(stack)
         scan = Scan(channels, grid, origin.path if origin else None, self.layer.rgb)
-        return Work(scan, passes, tuple(others), layout, **marks)
+        return scan.with_channels(others).sized(Choices(**chosen))
 
     def output_options(self, role: str) -> dict[str, Any]:
         origin = self._origin
-        metadata: dict[str, Any] = {ROLE: role}
+        metadata: dict[str, Any] = {ROLE: role, OWNER: self.layer.unique_id}
         if origin:
             metadata[ORIGIN] = replace(origin, channel=0, n_channels=1)
         return {**self.placement(), "name": f"{self.layer.name} {role}", "metadata": metadata}

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import Settings
 from napari_fcm.io import files
 from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.inputs import sliceable
-from napari_fcm.viewer.origin import OPENED, ORIGIN, SETTINGS, Origin
+from napari_fcm.viewer.origin import CLASSES, OPENED, ORIGIN, Origin
 from napari_fcm.viewer.source import plain_grid
 
 
@@ -41,7 +41,7 @@ def _origin_under(shape: tuple[int, ...], meta: dict[str, Any]) -> Origin | None
     return None
 
 
-def _write(path: str, data: Any, meta: dict[str, Any], settings: Settings | None) -> list[str]:
+def _write(path: str, data: Any, meta: dict[str, Any], classes: ClassTable | None) -> list[str]:
     data = data[0] if meta.get("multiscale") else data
     rgb = bool(meta.get("rgb"))
     shape = tuple(data.shape[: len(data.shape) - rgb])
@@ -52,7 +52,7 @@ def _write(path: str, data: Any, meta: dict[str, Any], settings: Settings | None
     array = sliceable(data).reshape(*grid.shape, *data.shape[len(shape) :])
     array = np.moveaxis(array, -1, 0) if rgb else array
     like = Scan(None, grid, origin.path if origin else None)
-    files.write(path, array, like, settings, inputs=[each.path for each in OPENED if each.path])
+    files.write(path, array, like, classes, inputs=[each.path for each in OPENED if each.path])
     return [path]
 
 
@@ -67,7 +67,7 @@ def _refusals_shown() -> Iterator[None]:
 
 @_refusals_shown()
 def write_labels(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
-    return _write(path, data, meta, meta["metadata"].get(SETTINGS))
+    return _write(path, data, meta, meta["metadata"].get(CLASSES))
 
 
 @_refusals_shown()

@@ -27,7 +27,7 @@ def launch(image: Path | None, *, sample: bool = False) -> None:
         ) from None
     import napari
 
-    from napari_fcm.widgets.segment import segment_panel
+    from napari_fcm.widgets.segment.panel import segment_panel
 
     viewer = napari.Viewer()
     panel = segment_panel(viewer)

@@ -1,0 +1,1 @@
+"""Segmentations, their history and the tools that change them, with no napari."""

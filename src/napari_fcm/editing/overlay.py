@@ -1,0 +1,165 @@
+"""Edits laid over an array: in a copy if that is in memory, and on reading if it is lazy."""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from napari_fcm.core.edits import ERASED, Edits, flat_indices
+from napari_fcm.core.tiling import Box, by_box, grouped
+from napari_fcm.core.types import Array
+from napari_fcm.pipeline.inputs import sliceable
+
+_CACHED_BYTES = 1 << 28  # the labels of two slabs of 1024² voxels, each a chunk thick
+Meaning = Callable[[Array], Array]  # from marks to the values that they stand for
+
+
+class Chunks:
+    """A lazy array whose latest chunks stay in memory, so that a brush never waits for a disk."""
+
+    def __init__(self, lazy: Any) -> None:
+        self.lazy = lazy = sliceable(lazy)
+        self._edges = [np.cumsum([0, *sizes]) for sizes in lazy.chunks]
+        room = max(_CACHED_BYTES // (math.prod(lazy.chunksize) * lazy.dtype.itemsize), 1)
+        self._chunk = lru_cache(room)(lambda index: lazy.blocks[index].compute(scheduler="sync"))
+
+    def read(self, box: Box) -> Array:
+        found, spans = np.empty([at.stop - at.start for at in box], self.lazy.dtype), []
+        for at, edges in zip(box, self._edges, strict=True):
+            numbers = range(
+                np.searchsorted(edges, at.start, "right") - 1, np.searchsorted(edges, at.stop)
+            )
+            ends = ((n, max(edges[n], at.start), min(edges[n + 1], at.stop)) for n in numbers)
+            spans.append(
+                [
+                    (n, slice(a - edges[n], b - edges[n]), slice(a - at.start, b - at.start))
+                    for n, a, b in ends
+                ]
+            )
+        for each in itertools.product(*spans):
+            index, source, target = zip(*each, strict=True)
+            found[target] = self._chunk(index)[source]
+        return found
+
+    def take(self, where: Array) -> Array:
+        found = np.empty(len(where), self.lazy.dtype)
+        for ranks, box, index in grouped(where, self.lazy.shape, self.lazy.chunksize):
+            found[ranks] = self.read(box)[index]
+        return found
+
+
+def readable(array: Any) -> Array | Chunks:
+    return array if isinstance(array, np.ndarray | Chunks) else Chunks(array)
+
+
+def take(array: Any, where: Array) -> Array:
+    """The values at flat indices."""
+    if isinstance(array, np.ndarray):
+        return np.asarray(array[np.unravel_index(where, array.shape)])
+    if not len(where):
+        return np.empty(0, np.uint8)
+    return (array if isinstance(array, Overlay) else readable(array)).take(where)
+
+
+class Overlay:
+    """A lazy array under some edits. Writing labels into it changes only its own `edits`."""
+
+    def __init__(self, base: Any, edits: Edits, meaning: Meaning, dtype: Any) -> None:
+        self._base, self.edits, self._meaning, self.dtype = base, edits, meaning, np.dtype(dtype)
+        lazy = base.lazy if isinstance(base, Chunks) else base
+        self._lazy, self.shape, self.chunks = lazy, tuple(lazy.shape), lazy.chunks
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+
+    @cached_property
+    def _chunks(self) -> Chunks:
+        return self._base if isinstance(self._base, Chunks) else Chunks(self._base)
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.asarray(self.as_dask(), dtype)
+
+    def __deepcopy__(self, memo: Any) -> "Overlay":
+        return Overlay(self._base, self.edits, self._meaning, self.dtype)
+
+    def reshape(self, shape: tuple[int, ...]) -> "Overlay":
+        base = self._base if shape == self.shape else sliceable(self._lazy).reshape(shape)
+        return Overlay(base, self.edits, self._meaning, self.dtype)
+
+    def _laid(self, values: Array, box: Box, edits: Edits) -> Array:
+        values, (index, marks) = values.astype(self.dtype), edits.within(box, self.shape)
+        values[index] = self._meaning(marks)
+        return values
+
+    def as_dask(self) -> Any:
+        return by_box(sliceable(self._lazy), partial(self._laid, edits=self.edits), self.dtype)
+
+    def _boxed(self, key: Any) -> tuple[Box, tuple[Any, ...]]:
+        """The box that an index reaches into, and the index within that."""
+        if isinstance(key, np.ndarray) and key.dtype == bool:
+            key = np.nonzero(key)
+        key = key if isinstance(key, tuple) else (key,)
+        gap = next((i for i, at in enumerate(key) if at is Ellipsis), len(key))
+        given = [*key[:gap], *key[gap + 1 :]]
+        given[gap:gap] = [slice(None)] * (self.ndim - len(given))
+        box, within = [], []
+        for at, size in zip(given, self.shape, strict=True):
+            used = np.arange(size)[at]
+            low, high = (int(used.min()), int(used.max()) + 1) if used.size else (0, 0)
+            box.append(slice(low, high))
+            within.append(slice(None, None, at.step) if isinstance(at, slice) else used - low)
+        return tuple(box), tuple(within)
+
+    def __getitem__(self, key: Any) -> Any:
+        box, within = self._boxed(key)
+        return self._laid(self._chunks.read(box), box, self.edits)[within]
+
+    def __setitem__(self, key: Any, labels: Any) -> None:
+        box, within = self._boxed(key)
+        before = self[box]
+        after = before.copy()
+        after[within] = labels
+        changed = after != before
+        self.edits = self.edits.changed(
+            flat_indices(changed, box, self.shape), as_fixes(after[changed])
+        )
+
+    def take(self, where: Array) -> Array:
+        return values_at(self._chunks, self.edits, self._meaning, where)
+
+
+def as_fixes(labels: Any) -> Array:
+    """The fixes that give these labels."""
+    labels = np.asarray(labels, np.int64)
+    return np.where(labels > 0, labels, ERASED)
+
+
+def values_at(base: Any, edits: Edits, meaning: Meaning, where: Array) -> Array:
+    marks = edits.at(where)
+    marked = marks != 0
+    plain, meant = take(base, where[~marked]), meaning(marks[marked])
+    values = np.empty(len(where), np.result_type(plain, meant))
+    values[~marked], values[marked] = plain, meant
+    return values
+
+
+def laid_over(base: Any, edits: Edits, meaning: Meaning, dtype: Any) -> Any:
+    """An array of its own, which can be written to."""
+    if not isinstance(base, np.ndarray):
+        return Overlay(base, edits, meaning, dtype)
+    values, (where, marks) = base.astype(dtype, order="C"), edits.items()
+    values.reshape(-1)[where] = meaning(marks)
+    return values
+
+
+def patched(array: Any, where: Array, values: Array) -> Any:
+    """An array with other values at some flat indices, lazy if it was."""
+    if not len(where):
+        return array
+    ranks = Edits().changed(where, np.arange(len(where)) + 1)
+    dtype = np.result_type(array.dtype, values.dtype)
+    return sliceable(laid_over(array, ranks, lambda rank: values[rank - 1], dtype))

@@ -1,0 +1,141 @@
+"""Tools. Each takes a segmentation, which may be the mask, and gives the edited one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from napari_fcm.analysis import cleanup
+from napari_fcm.analysis.lookalike import similar_region
+from napari_fcm.core.edits import NOWHERE, Edits, flat_indices
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import Cleanup
+from napari_fcm.core.tiling import Block, Box, boxes_of
+from napari_fcm.core.types import Array, Job, Progress
+from napari_fcm.editing.overlay import as_fixes, take
+from napari_fcm.editing.segmentation import Segmentation
+from napari_fcm.pipeline.inputs import Inputs
+
+
+def smart_fix(
+    segmentation: Segmentation, inputs: Inputs, seeds: Array, label: int, radius: float
+) -> tuple[Segmentation, int]:
+    """Give `label` to what looks like the `seeds`, of shape (count, axes); and the voxel count."""
+    start = np.array(
+        [seeds[0, axis] * (axis in inputs.frame_axes) for axis in range(seeds.shape[1])]
+    )
+    frame = [
+        slice(at, at + 1 if axis in inputs.frame_axes else None) for axis, at in enumerate(start)
+    ]
+    found = similar_region(
+        inputs.channels[:, *frame], seeds - start, radius, inputs.spacing, channel_axis=0
+    )
+    where = np.ravel_multi_index(tuple(np.add(found, start[:, None])), inputs.shape)
+    base = segmentation.base
+    if (
+        base.recipe
+        and take(base.readable, np.ravel_multi_index(tuple(seeds.T), inputs.shape)).all()
+    ):
+        where = where[take(base.readable, where) > 0]  # A click inside the mask stays inside.
+    return segmentation.fixed(where, as_fixes(label)), len(where)
+
+
+def _voxels_of(segmentation: Segmentation, label: int) -> Job[Array]:
+    found = [NOWHERE]
+    for done, box in enumerate(boxes := boxes_of(segmentation.base.labels)):
+        yield Progress("Merging", done, len(boxes))
+        found.append(flat_indices(segmentation.within(box) == label, box, segmentation.shape))
+    return np.concatenate(found)
+
+
+def merging(segmentation: Segmentation, source: int, target: int) -> Job[Edits]:
+    """The fixes that give all of one class to another."""
+    return Edits().changed((yield from _voxels_of(segmentation, source)), target)
+
+
+def cleaning(
+    segmentation: Segmentation, inputs: Inputs, step: Cleanup, label: int | None
+) -> Job[Edits]:
+    """The fixes that a clean-up makes. Unless the labels are a fit's, no label is a class too."""
+    shape, edits = segmentation.shape, Edits()
+    halo = [cleanup.reach(step) * (axis in inputs.space_axes) for axis in range(len(shape))]
+    shift = int(segmentation.base.recipe is None)
+    step = step.model_copy(update={"label": label and label + shift})
+    for done, box in enumerate(boxes := boxes_of(segmentation.base.labels, inputs.frame_axes)):
+        yield Progress("Cleaning up", done, len(boxes))
+        block = Block.around(box, halo)
+        before = segmentation.within(block.with_halo)
+        solid = (1, 1, 1, *(before.shape[axis] for axis in inputs.space_axes))[-3:]
+        inner = (*(slice(0, 1),) * 3, *(block.within[axis] for axis in inputs.space_axes))[-3:]
+        after = before.reshape(solid).astype(np.promote_types(before.dtype, np.int32)) + shift
+        after = cleanup.cleaned(after, step, inputs.volume_at(box).neighbourhood, inner, shift)
+        after = (after - shift).reshape(before.shape)[block.within]
+        changed = after != before[block.within]
+        edits = edits.changed(flat_indices(changed, box, shape), as_fixes(after[changed]))
+    where = edits.items()[0]
+    # The user's own fixes stay, unless they are all that there is to clean.
+    kept = not segmentation.base.is_blank
+    return edits.changed(where[segmentation.fixes.at(where) != 0], 0) if kept else edits
+
+
+def lesson(segmentation: Segmentation, box: Box) -> Edits:
+    """A slice, corrections included, as examples."""
+    labels, settings = segmentation.within(box), segmentation.base.settings
+    # A merged class is two fitted ones, so its voxels are examples of neither.
+    pure = (
+        set(settings.fitted_labels) - {target for _, target in settings.merges} if settings else ()
+    )
+    usable = np.isin(labels, list(pure))
+    if not usable.any():
+        raise InputError(
+            "This slice has no fitted classes to learn from. Segment it, or move to another."
+        )
+    return Edits().changed(flat_indices(usable, box, segmentation.shape), labels[usable])
+
+
+def with_class(
+    segmentation: Segmentation, label: int, name: str | None = None, color: str | None = None
+) -> Segmentation:
+    other = name and segmentation.classes.named(name)
+    if other and other != label and other in segmentation.listed:
+        raise InputError(f"Class {other} has that name already. Choose another, or merge the two.")
+    return replace(segmentation, classes=segmentation.classes.with_class(label, name, color))
+
+
+def without_class(label: int, segmentation: Segmentation) -> Segmentation:
+    """Take a class off the list, unless it is a fitted one."""
+    kept = label in segmentation.fitted
+    return (
+        segmentation if kept else replace(segmentation, classes=segmentation.classes.without(label))
+    )
+
+
+def dab(
+    centre: Sequence[float], size: int, steps: Any, axes: Sequence[int], shape: Sequence[int]
+) -> Array:
+    """The voxels under a round brush that spreads along `axes`. `size` is in the finest steps."""
+    radius, stretch = size // 2 + 0.5, np.abs(steps) / np.abs(steps)[axes].min()
+    middle = np.round(centre).astype(int)
+    reach = np.where(np.isin(range(len(shape)), axes), radius // stretch, 0).astype(int)
+    box = tuple(
+        map(slice, np.clip(middle - reach, 0, shape), np.clip(middle + reach + 1, 0, shape))
+    )
+    squares = sum(
+        ((at - m) * s) ** 2 for at, m, s in zip(np.ogrid[box], middle, stretch, strict=True)
+    )
+    return flat_indices(np.asarray(squares <= radius**2), box, shape)
+
+
+def polygon(corners: Any, axes: Sequence[int], shape: Sequence[int]) -> Array:
+    """The voxels in a polygon that lies along two `axes`, and those on its outline."""
+    from skimage import draw
+
+    corners = np.array(corners, int)
+    flat, sizes = corners[:, axes], [shape[axis] for axis in axes]
+    sides = (draw.line(*a, *b) for a, b in zip(flat, np.roll(flat, 1, axis=0), strict=True))
+    found = np.hstack([draw.polygon(flat[:, 0], flat[:, 1], sizes), *sides])
+    found = found[:, ((found.T >= 0) & (sizes > found.T)).all(axis=1)]
+    index = np.repeat(corners[:1].T, found.shape[1], axis=1)
+    index[axes] = found
+    return np.unique(np.ravel_multi_index(tuple(index), shape))

@@ -1,0 +1,1 @@
+"""Saved work: its files, and how they are written and opened again."""

@@ -1,0 +1,319 @@
+"""What the Segment panel does: it starts jobs, and puts their results into the viewer."""
+
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from psygnal import Signal
+
+from napari_fcm.core.edits import Edits
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.types import Job
+from napari_fcm.editing import measures
+from napari_fcm.editing.base import Base
+from napari_fcm.editing.segmentation import Segmentation
+from napari_fcm.editing.state import State, mask_of
+from napari_fcm.io.saved.recovery import state_folder
+from napari_fcm.io.saved.stores import base_job
+from napari_fcm.io.scan import Scan
+from napari_fcm.pipeline.recipe import Recipe, followed_by
+from napari_fcm.pipeline.segment import announced
+from napari_fcm.viewer.document import Document
+from napari_fcm.viewer.origin import ORIGIN, PRESET, ROLE
+from napari_fcm.viewer.outputs import LABELS, MASK, STRUCTURES
+from napari_fcm.viewer.workspace import Workspace
+from napari_fcm.widgets.shared.connections import Connections
+from napari_fcm.widgets.shared.panel import Panel
+from napari_fcm.widgets.shared.parts import one_shot
+from napari_fcm.widgets.shared.settings_form import SettingsForm
+from napari_fcm.widgets.shared.source_form import SourceForm
+
+_STROKE_POLL_MS = 30
+
+
+class _Pending(NamedTuple):
+    document: Document
+    scan: Scan
+    recipe: Recipe
+    lesson: Edits | None = None
+    keep_mask: bool = True
+
+
+def _run_job(asked: _Pending, state: State, under: Base | None) -> Job[Base]:
+    base = yield from announced(base_job(asked.scan, asked.recipe, under, state_folder()))
+    state.rebased(base)  # Whatever this has to read is then not read on the window's thread.
+    return base
+
+
+def _rest_job(segmentation: Segmentation, time_axes: tuple[int, ...]) -> Job[Segmentation | None]:
+    yield from segmentation.base.memberships()
+    return (yield from measures.structures(segmentation, time_axes))
+
+
+class Controller:
+    changed = Signal()  # another document is chosen, or the chosen one has changed
+    committed = Signal()
+    abandoned = Signal()  # a job was cancelled, or failed
+
+    def __init__(self, panel: Panel, sources: SourceForm, form: SettingsForm) -> None:
+        self.panel, self.sources, self.form = panel, sources, form
+        self.viewer, self.status, self.worker = panel.viewer, panel.status, panel.worker
+        self.workspace = Workspace.of(self.viewer)
+        self._watched, self._watched_mask = Connections(), Connections()
+        self._loader = panel.new_worker()
+        self._pending: _Pending | None = None
+        self._followed: weakref.ref[Base] | None = None
+        self._steps: list[Iterator[None]] = []
+        self._timer = one_shot(panel.native, self.status.guarded(self._next_step))
+        self._mask_timer = one_shot(panel.native, self.status.guarded(self._take_users_mask))
+        sources.image_changed.connect(self.choose)
+        sources.changed.connect(self._watch_mask)
+        form.changed.connect(self._offer_classes)
+        sources.image.box.native.activated.connect(
+            self.status.guarded(lambda _: self.bring_forward())
+        )
+        self.worker.failed.connect(lambda _: self.abandoned.emit())
+        self.status.cancel.native.clicked.connect(lambda: self.abandoned.emit())
+        self.abandoned.connect(self.changed.emit)
+        panel.connections.add(self.viewer.layers.events.removed, self._layer_removed)
+        for ending in (self._watched.close, self._watched_mask.close, self._steps.clear):
+            panel.at_end(ending)
+
+    @property
+    def busy(self) -> bool:
+        return self.worker.busy or self._loader.busy or bool(self._steps)
+
+    @property
+    def document(self) -> Document:
+        return self.workspace.document(self.sources.source)
+
+    @property
+    def chosen(self) -> Document | None:
+        """None without an image, or with axes that make no sense; Segment reports those."""
+        with suppress(InputError):
+            return self.document
+        return None
+
+    @property
+    def shown(self) -> Document | None:
+        """The chosen image's document, if its labels are in the viewer."""
+        return document if (document := self.chosen) and document.layer is not None else None
+
+    @property
+    def latest(self) -> _Pending:
+        """The run under way, or else the result's. Refinements build on this."""
+        document, pending = self.document, self._pending
+        if pending and pending.document is document and self.busy:
+            return pending
+        if (base := document.segmentation.base).recipe is None:
+            raise InputError("These labels are not from a run. Press Segment first.")
+        return _Pending(document, base.image, base.recipe)
+
+    def choose(self) -> None:
+        """Follow the image that is now chosen."""
+        self._watched.close()
+        self._followed = None
+        if document := self.chosen:
+            self._watched.add(document.changed, self._document_changed)
+            if document.layer is None and (preset := document.source.layer.metadata.get(PRESET)):
+                self.form.show(self.form.settings.replace(preset=preset))
+        self._document_changed()
+        self._offer_classes()
+
+    def _offer_classes(self) -> None:
+        with suppress(InputError):  # A setting is half typed.
+            self.document.offer_classes(self.form.settings)
+
+    def _document_changed(self) -> None:
+        """After an undo, or on another image, the form shows the run that is on screen."""
+        document = self.shown
+        if document and self._followed != (now := weakref.ref(base := document.segmentation.base)):
+            self._followed = now
+            if base.settings and not self.busy:
+                self.form.show(base.settings)
+                self.status.say("")
+        self.changed.emit()
+
+    def bring_forward(self) -> None:
+        """Put the chosen image and its results on top, so that nobody paints blind."""
+        source, layers = self.sources.source, self.viewer.layers
+        own = {source.layer, *source.extras, *self.document.outputs.all()}
+        layers.move_multiple(
+            [index for index, layer in enumerate(layers) if layer in own], len(layers)
+        )
+        layers.selection.active = self.document.layer or source.layer
+
+    def _layer_removed(self, event: Any) -> None:
+        self.changed.emit()
+
+    @property
+    def users_mask(self) -> Any | None:
+        """The chosen mask, unless it is the document's own."""
+        layer, document = self.sources.mask.layer, self.chosen
+        return None if document is None or layer is document.outputs.get(MASK) else layer
+
+    def _watch_mask(self) -> None:
+        self._watched_mask.close()
+        if (layer := self.users_mask) is not None and hasattr(layer.events, "paint"):
+            self._watched_mask.add(layer.events.paint, self._mask_painted)
+
+    def _mask_painted(self, event: Any) -> None:
+        self._mask_timer.start(0)  # The stroke is written by then.
+
+    def _take_users_mask(self) -> None:
+        """Strokes on a layer of the user's own are saved and recovered too."""
+        if (layer := self.users_mask) is not None:
+            document = self.document
+            document.sync()
+            document.work.history.amend(
+                document.state.edited(MASK, mask_of(document.source.marks(layer, "mask")))
+            )
+            document.show()
+
+    def asked(self) -> tuple[Scan, Recipe]:
+        """The run that the controls describe now."""
+        document, layer = self.document, self.sources.mask.layer
+        document.sync()
+        step = self.sources.step(document.state.carried(self.form.settings))
+        mask = (
+            self.sources.mask_array() if layer is None or self.users_mask else document.mask_array
+        )
+        return document.source.scan(), Recipe(
+            (step,), mask, document.state.examples_for(step.settings)
+        )
+
+    def segment(self, lesson: Edits | None = None, **changes: Any) -> None:
+        document, (scan, recipe) = self.document, self.asked()
+        recipe, base = recipe.revised(**changes), document.segmentation.base
+        examples = recipe.examples.changed(*lesson.items()) if lesson else recipe.examples
+        earlier = base.recipe.passes if base.recipe and document.layer is not None else ()
+        recipe = Recipe(followed_by(earlier, recipe.passes[-1]), recipe.mask, examples)
+        own_mask = self.sources.mask.layer is not None and self.users_mask is None
+        self._run(
+            _Pending(document, scan, recipe, lesson, own_mask),
+            base if len(recipe.passes) > 1 else None,
+        )
+
+    def revise(self, **changes: Any) -> None:
+        """Run the same fit again, with a change to what acts after it."""
+        self._run(self.latest._replace(recipe=self.latest.recipe.revised(**changes)), None)
+
+    def _run(self, asked: _Pending, under: Base | None) -> None:
+        document, start, self._pending = asked.document, time.perf_counter(), asked
+        layer = None if asked.keep_mask else self.users_mask
+        drawn = layer is not None and not {ORIGIN, ROLE} & set(layer.metadata)
+
+        def done(base: Base) -> None:
+            channels = len(base.facts.centers[0])
+            origin = f" from {channels} channels" if channels > 1 else ""
+            summary = (
+                f"{len(base.facts.centers)} classes{origin} in {time.perf_counter() - start:.2f} s."
+            )
+            if base.facts.atlas_fit is not None:
+                summary += f" Atlas fit {base.facts.atlas_fit:.2f}."
+            commit = partial(
+                document.commit, base, asked.lesson, keep_mask=asked.keep_mask, by_hand=drawn
+            )
+            self.present(document, commit, summary, base.facts.warnings)
+
+        self.worker.start(_run_job(asked, document.state, under), done)
+
+    def edit(
+        self, job: Job[Edits], then: Callable[[Segmentation], Segmentation] = lambda each: each
+    ) -> None:
+        """Give the fixes that a job finds to what the tools edit, as one undo step."""
+        if self.worker.busy:
+            raise InputError("Wait for the running job, or cancel it.")
+        document, role = self.document, self.document.target
+
+        def done(fixes: Edits) -> None:
+            def apply() -> None:
+                document.sync()
+                document.edit(role, then(getattr(document.state, role).fixed(*fixes.items())))
+                self.status.say(f"{len(fixes):,} voxels changed. Ctrl+Z takes it back.")
+
+            self._queue(self._when_free(document, apply))
+
+        self.worker.start(job, done)
+
+    def _is_open(self, document: Document) -> bool:
+        if document.source.layer in self.viewer.layers:
+            return True
+        self.status.warn("The image was closed, so its result was dropped.")
+        return False
+
+    def _when_free(self, document: Document, change: Callable[[], object]) -> Iterator[None]:
+        while document.busy:
+            self._timer.setInterval(_STROKE_POLL_MS)
+            yield
+        if self._is_open(document):
+            change()
+
+    def present(
+        self,
+        document: Document,
+        change: Callable[[], object],
+        summary: str,
+        warnings: Sequence[str],
+    ) -> None:
+        """Make a change that brings other labels. They show first, and the other layers follow."""
+
+        def labels() -> Iterator[None]:
+            yield from self._when_free(document, change)
+            if not self._is_open(document):
+                return
+            document.layer_for(LABELS)
+            self._pending = self._pending if self.worker.busy else None
+            self.workspace.settings = document.segmentation.base.settings or self.workspace.settings
+            self.committed.emit()
+            self.status.text.say(" ".join([summary, *warnings]), warning=bool(warnings))
+            shown = document.segmentation
+            self._loader.start(
+                _rest_job(shown, document.work.grid.time_axes),
+                lambda found: self._queue(rest(shown.base, found)),
+            )
+
+        def rest(base: Base, structures: Segmentation | None) -> Iterator[None]:
+            def is_current() -> bool:
+                return (
+                    document.layer is not None
+                    and document.source.layer in self.viewer.layers
+                    and document.segmentation.base is base
+                )
+
+            for _ in document.add_layers() if is_current() else ():
+                yield
+                if not is_current():
+                    return
+            if is_current() and structures:
+                document.outputs.show_locked(STRUCTURES, structures, visible=False)
+                yield
+            if (
+                is_current()
+                and document is self.chosen
+                and document.state.mask
+                and self.sources.mask.layer is None
+            ):
+                self.sources.mask.layer = document.layer_for(MASK)
+
+        self._queue(labels())
+
+    def _queue(self, steps: Iterator[None]) -> None:
+        """Steps run one to a turn of the event loop, which keeps the window alive."""
+        self._steps.append(steps)
+        self._timer.start(0)
+
+    def _next_step(self) -> None:
+        if not self._steps:
+            return
+        self._timer.setInterval(0)
+        ended = True
+        try:
+            ended = next(self._steps[0], True) is not None
+        finally:
+            del self._steps[:ended]
+            if self._steps:
+                self._timer.start()

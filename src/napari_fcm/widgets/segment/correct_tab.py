@@ -1,0 +1,279 @@
+"""The Correct tab: classes, balance, brushes, teaching and clean-up."""
+
+import weakref
+from dataclasses import replace
+from functools import partial
+
+from magicgui.widgets import ComboBox, SpinBox
+from superqt.utils import signals_blocked
+
+from napari_fcm.core import borders
+from napari_fcm.core.edits import Edits
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.settings import Cleanup
+from napari_fcm.editing import tools
+from napari_fcm.editing.base import Base
+from napari_fcm.editing.state import mask_of
+from napari_fcm.pipeline.recipe import key_of
+from napari_fcm.pipeline.result import Result
+from napari_fcm.viewer.outputs import FIXES, LABELS, MASK
+from napari_fcm.widgets.segment.brushes import EXAMPLE, Brushes
+from napari_fcm.widgets.segment.classes import ClassList
+from napari_fcm.widgets.segment.controller import Controller
+from napari_fcm.widgets.segment.plots import Histogram
+from napari_fcm.widgets.segment.previewing import Previewer
+from napari_fcm.widgets.shared.parts import (
+    checkbox,
+    chooser,
+    fold,
+    form,
+    offer,
+    one_shot,
+    row,
+    scrolling,
+)
+from napari_fcm.widgets.shared.source_form import VOLUME
+
+# Each action's name for the user, and its usual size.
+_CLEANUPS = {
+    "remove-islands": ("Remove islands", 20),
+    "fill-holes": ("Fill holes", 20),
+    "open": ("Opening", 1),
+    "close": ("Closing", 1),
+}
+_MOST_TARGETS = 2000  # of a merge; a longer list would slow each stroke
+_SETTLED_MS = 1500  # Results that are only leafed through are never fitted.
+
+
+class CorrectTab:
+    def __init__(self, controller: Controller, previewer: Previewer) -> None:
+        self._controller, self._previewer = controller, previewer
+        self._balance: tuple[float, ...] | None = None
+        guarded, button = controller.status.guarded, controller.status.button
+        self.brushes = Brushes(controller, previewer)
+        self.classes = ClassList(controller, self._drag_balance, guarded(self._commit_balance))
+        self.histogram = Histogram(guarded(self._drag_border), guarded(self._commit_balance))
+        self.classes.picked.connect(self.brushes.pick)
+        self.brushes.label_changed.connect(self.classes.select)
+        self.show_fixes = checkbox(
+            "Show fixes", "Show the pinned voxels as a layer.", guarded(self._show_fixes)
+        )
+        self.merge_target = chooser("into", "The class that the chosen one joins.")
+        self.cleanup = ComboBox(
+            label="Action",
+            choices=[(name, action) for action, (name, _) in _CLEANUPS.items()],
+            tooltip="Clean-ups are repeated on every run, and never change a fix.",
+        )
+        self.cleanup_size = SpinBox(
+            label="Size",
+            min=1,
+            max=10**7,
+            value=20,
+            tooltip="The largest island or hole in voxels, or the radius of an opening or closing.",
+        )
+        self.cleanup.changed.connect(
+            lambda action: setattr(self.cleanup_size, "value", _CLEANUPS[action][1])
+        )
+        self.edit_mask = checkbox(
+            "Edit the mask",
+            "The tools then edit the mask, and the next run uses that.",
+            guarded(self._edit_mask),
+        )
+        learning = row(
+            button(
+                "Learn from examples", "Segment again, following the painted examples.", self.learn
+            ),
+            button(
+                "Learn from this slice",
+                "Take this corrected slice as the example for all others.",
+                self.learn_slice,
+            ),
+        )
+        classes = fold(
+            "Add or merge classes",
+            button(
+                "Add a hand-drawn class",
+                "A class, such as a lesion, that only you paint.",
+                self.add_class,
+            ),
+            row(
+                button("Merge chosen class into", "Join two classes.", self.merge),
+                self.merge_target,
+            ),
+        )
+        self._reset = button(
+            "Reset balance, merges and clean-ups",
+            "Your fixes and examples stay.",
+            lambda: controller.revise(balance=(), merges=(), cleanup=()),
+        )
+        self._for_labels = learning.native, classes, self.brushes.buttons[EXAMPLE].native
+        self.native = scrolling(
+            self.classes.native,
+            *self.brushes.widgets,
+            learning,
+            self.histogram,
+            row(
+                self.edit_mask,
+                self.show_fixes,
+                button(
+                    "Clear fixes", "Unpin every voxel. Ctrl+Z brings them back.", self.clear_fixes
+                ),
+            ),
+            classes,
+            fold(
+                "Clean up",
+                form(self.cleanup, self.cleanup_size),
+                row(
+                    button(
+                        "Chosen class",
+                        "Clean up the class chosen in the list.",
+                        lambda: self.clean(self.brushes.label),
+                    ),
+                    button("All classes", "Clean up every class.", lambda: self.clean(None)),
+                ),
+            ),
+            self._reset,
+        )
+        self._fitter, self._timer = controller.panel.new_worker(), one_shot(self.native, self._fit)
+        self._replayed: weakref.ref[Base] | None = None
+        controller.abandoned.connect(self.histogram.clear)
+        controller.changed.connect(self._show)
+
+    def _show(self) -> None:
+        self.classes.show()
+        if (document := self._controller.chosen) is None:
+            return
+        shown, on_labels = document.edited, document.target == LABELS
+        base, result = shown.base, shown.base.result and shown.base.result.known
+        for widget in self._for_labels:
+            widget.setVisible(on_labels)
+        self._reset.native.setVisible(base.recipe is not None)
+        self.histogram.native.setVisible(isinstance(result, Result))
+        if isinstance(result, Result):
+            self.histogram.show(result.model.fit, shown.classes)
+        elif base.result and not base.stale and self._replayed != weakref.ref(base):
+            self._fitter.cancel()
+            self._timer.start(_SETTLED_MS)
+        offer(
+            self.merge_target,
+            [(shown.classes.name(label), label) for label in shown.listed[:_MOST_TARGETS]],
+        )
+        for box, ticked in (
+            (self.show_fixes, document.outputs.get(FIXES) is not None),
+            (self.edit_mask, not on_labels),
+        ):
+            with signals_blocked(box.native):
+                box.value = ticked
+
+    def _fit(self) -> None:
+        """Reopened work has no fit. The histogram needs one, which leaves the labels alone."""
+        if (document := self._controller.shown) and (base := document.segmentation.base).result:
+            self._replayed = weakref.ref(base)
+            self._fitter.start(base.result.job(), lambda _: self._show())
+
+    def _edit_mask(self, on: bool) -> None:
+        controller, document = self._controller, self._controller.document
+        sources, state = controller.sources, document.state
+        if on:
+            if controller.users_mask is not None or state.mask is None:
+                given = sources.mask_array()
+                mask = mask_of(state.examples.base.labels if given is None else given)
+                document.work.history.amend(replace(state, mask=mask))
+                document.show()
+            sources.mask.layer = controller.viewer.layers.selection.active = document.layer_for(
+                MASK
+            )
+        elif state.mask and not (state.mask.fixes or state.mask.base.sample.any()):
+            sources.mask.layer = None  # Nothing was painted.
+        document.target = MASK if on else LABELS
+        if (layer := document.outputs.get(MASK)) is not None:
+            layer.visible = on
+        if document.layer is not None:
+            document.layer.visible = not on
+            controller.viewer.layers.selection.active = layer if on else document.layer
+        self.brushes.take_up_again()
+        self._show()
+
+    def _show_fixes(self, shown: bool) -> None:
+        document = self._controller.document
+        document.sync()
+        document.outputs.show_locked(FIXES, document.fixes_alone() if shown else None, opacity=1)
+
+    def clear_fixes(self) -> None:
+        document = self._controller.document
+        document.sync()
+        document.edit(document.target, replace(document.edited, fixes=Edits()))
+
+    def _drag_border(self, index: int, value: float) -> None:
+        result = self._controller.document.segmentation.base.result
+        assert result is not None
+        model = result.get().model.with_settings(self._controller.latest.recipe.settings)
+        self._drag_balance(borders.balance_for(model.fit, index, value))
+
+    def _drag_balance(self, balance: tuple[float, ...]) -> None:
+        self._balance = balance
+        self._previewer.balance(balance)
+
+    def _commit_balance(self) -> None:
+        balance, self._balance = self._balance, None
+        if balance is not None:
+            try:
+                self._controller.revise(balance=balance)
+            except InputError:
+                self._previewer.end_drag()
+                raise
+
+    def learn(self) -> None:
+        self._controller.document.sync()
+        if not self._controller.document.state.example_marks:
+            raise InputError(
+                "There are no examples yet. Press Examples, choose a class, and paint."
+            )
+        # The examples place the borders; an earlier balance would move them a second time.
+        self._controller.segment(balance=())
+
+    def learn_slice(self) -> None:
+        controller, document = self._controller, self._controller.document
+        in_view = key_of(document.source.slice_in_view(controller.viewer.dims))
+        lesson = tools.lesson(document.require_labels(), in_view)
+        controller.sources.scope.value = VOLUME
+        controller.segment(lesson, balance=())
+
+    def add_class(self) -> None:
+        document = self._controller.document
+        label = max(document.segmentation.classes.labels) + 1
+        document.edit(LABELS, tools.with_class(document.segmentation, label))
+        self.brushes.pick(label)
+
+    def _is_refined(self, *labels: int | None) -> bool:
+        """Whether a change to these classes goes into the settings. Otherwise it makes fixes."""
+        shown = self._controller.document.edited
+        return bool(shown.fitted) and not shown.base.stale and {*labels} <= {None, *shown.fitted}
+
+    def merge(self) -> None:
+        controller, labels = self._controller, self._controller.document.require_labels()
+        source, target = self.brushes.label, self.merge_target.native.currentData()
+        if source == target:
+            raise InputError("Choose two different classes to merge.")
+        if self._is_refined(source, target):
+            controller.revise(merges=(*controller.latest.recipe.settings.merges, (source, target)))
+        else:
+            controller.edit(
+                tools.merging(labels, source, target), partial(tools.without_class, source)
+            )
+        self.brushes.pick(target)
+
+    def clean(self, label: int | None) -> None:
+        controller, document = self._controller, self._controller.document
+        document.sync()
+        label = None if document.target == MASK else label
+        if label == 0 or (label and document.edited.fitted and label not in document.edited.fitted):
+            raise InputError("Clean-ups never change what you painted. Choose a fitted class.")
+        step = Cleanup(action=self.cleanup.value, size=self.cleanup_size.value)
+        if self._is_refined(label):
+            step = step.model_copy(update={"label": label})
+            controller.revise(cleanup=(*controller.latest.recipe.settings.cleanup, step))
+        else:
+            controller.edit(
+                tools.cleaning(document.edited, document.work.scan.inputs(), step, label)
+            )
