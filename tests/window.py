@@ -85,15 +85,16 @@ class Window:
         self.panel.filing.open(path)
         self.settle()
 
-    def _pixel(self, index):
+    def pixel(self, index, layer=None):
         """Where on the canvas a voxel of the slice in view is."""
-        world = np.take(self.document.source.point_at(index), self.viewer.dims.displayed)
+        point = layer.data_to_world(index) if layer else self.document.source.point_at(index)
+        world = np.take(point, self.viewer.dims.displayed)
         camera, native = self.viewer.scene.camera, self.canvas.native
         y, x = (world - camera.center[-2:]) * camera.zoom
         return QPoint(round(native.width() / 2 + x), round(native.height() / 2 + y))
 
     def drag(self, *indices):
-        native, pixels = self.canvas.native, [self._pixel(index) for index in indices]
+        native, pixels = self.canvas.native, [self.pixel(index) for index in indices]
         QTest.mousePress(native, LEFT, PLAIN, pixels[0])
         for pixel in pixels[1:]:
             QTest.qWait(30)  # napari drops moves that come faster than it can draw.

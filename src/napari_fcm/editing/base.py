@@ -14,7 +14,8 @@ from napari_fcm.core.edits import Edits
 from napari_fcm.core.settings import Frozen, Settings
 from napari_fcm.core.tiling import chunk_shape
 from napari_fcm.core.types import Array, Job, Out, as_job, finish
-from napari_fcm.editing.overlay import Chunks, readable
+from napari_fcm.editing.chunks import Chunks
+from napari_fcm.editing.overlay import readable
 from napari_fcm.pipeline.blocks import is_large
 from napari_fcm.pipeline.inputs import Opened, sliceable
 from napari_fcm.pipeline.recipe import Recipe
@@ -85,7 +86,8 @@ class Base:
     structures: Later[Structures | None] | None = None
     imported: str | None = None  # the name of another tool's file or layer
     offered: Settings | None = None  # whose classes are there to paint with, before any run
-    tallies: list[Tally] = field(default_factory=list)  # for each time point, once counted
+    # The last count, if any: each time point's tally, and the fixes that it includes.
+    counted: list[tuple[list[Tally], Edits]] = field(default_factory=list)
 
     @classmethod
     def blank(cls, like: Any, offered: Settings | None = None) -> "Base":

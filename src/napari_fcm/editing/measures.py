@@ -1,5 +1,6 @@
 """Sums and structures that follow the fixes, at the cost of those once the base is counted."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from napari_fcm.analysis.doubt import uncertainty
 from napari_fcm.analysis.volumes import Tally, added, tally
-from napari_fcm.core.edits import NOWHERE
+from napari_fcm.core.edits import NOWHERE, Edits
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.tiling import block_shape, boxes_of, by_box, grouped
 from napari_fcm.core.types import Job, Progress
@@ -32,21 +33,30 @@ def _counted(base: Base, rows: Rows, intensity: Any, time_axes: Sequence[int]) -
 def tallies(
     segmentation: Segmentation, intensity: Any, time_axes: Sequence[int]
 ) -> Job[list[Tally]]:
-    """For each time point."""
+    """For each time point. Only what changed since the last call for this base is read."""
     base = segmentation.base
     rows = yield from base.memberships()
-    if not base.tallies:
-        base.tallies[:] = yield from _counted(base, rows, intensity, time_axes)
-    sums, (where, fixes) = list(base.tallies), segmentation.fixes.items()
+    known, included = (
+        base.counted[0]
+        if base.counted
+        else ((yield from _counted(base, rows, intensity, time_axes)), Edits())
+    )
+    sums, where = list(known), segmentation.fixes.differences(included)
     index = np.unravel_index(where, segmentation.shape)
     frames = sum((index[axis] for axis in time_axes), np.zeros(len(where), int))
     arrays = [take(each, where) for each in (base.readable, intensity, *rows)]
-    for frame in np.unique(frames).tolist():
-        pinned, old, values, *shares = (each[frames == frame] for each in (fixes, *arrays))
-        new = segmentation.label_of(pinned)
-        sure = [new == label for label in range(1, len(rows) + 1)]
-        change = added(tally(new, sure, values, new), tally(old, shares, values, NOWHERE), -1)
-        sums[frame] = added(sums[frame], change)
+    for frame, (edits, sign) in itertools.product(
+        np.unique(frames).tolist(), [(included, -1), (segmentation.fixes, 1)]
+    ):
+        fixes, plain, values, *shares = (
+            each[frames == frame] for each in (edits.at(where), *arrays)
+        )
+        pinned, fixed = fixes != 0, segmentation.label_of(fixes)
+        shares = [np.where(pinned, fixed == label, row) for label, row in enumerate(shares, 1)]
+        sums[frame] = added(
+            sums[frame], tally(np.where(pinned, fixed, plain), shares, values, fixed), sign
+        )
+    base.counted[:] = [(sums, segmentation.fixes)]
     return sums
 
 

@@ -1,54 +1,20 @@
 """Edits laid over an array: in a copy if that is in memory, and on reading if it is lazy."""
 
-import itertools
 import math
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from napari_fcm.core.edits import ERASED, Edits, flat_indices
-from napari_fcm.core.tiling import Box, by_box, grouped
+from napari_fcm.core.tiling import Block, Box, by_box
 from napari_fcm.core.types import Array
+from napari_fcm.editing.chunks import Chunks
 from napari_fcm.pipeline.inputs import sliceable
 
-_CACHED_BYTES = 1 << 28  # the labels of two slabs of 1024² voxels, each a chunk thick
+_MARGIN = 96  # voxels around a write, where a brush is likely to write next
 Meaning = Callable[[Array], Array]  # from marks to the values that they stand for
-
-
-class Chunks:
-    """A lazy array whose latest chunks stay in memory, so that a brush never waits for a disk."""
-
-    def __init__(self, lazy: Any) -> None:
-        self.lazy = lazy = sliceable(lazy)
-        self._edges = [np.cumsum([0, *sizes]) for sizes in lazy.chunks]
-        room = max(_CACHED_BYTES // (math.prod(lazy.chunksize) * lazy.dtype.itemsize), 1)
-        self._chunk = lru_cache(room)(lambda index: lazy.blocks[index].compute(scheduler="sync"))
-
-    def read(self, box: Box) -> Array:
-        found, spans = np.empty([at.stop - at.start for at in box], self.lazy.dtype), []
-        for at, edges in zip(box, self._edges, strict=True):
-            numbers = range(
-                np.searchsorted(edges, at.start, "right") - 1, np.searchsorted(edges, at.stop)
-            )
-            ends = ((n, max(edges[n], at.start), min(edges[n + 1], at.stop)) for n in numbers)
-            spans.append(
-                [
-                    (n, slice(a - edges[n], b - edges[n]), slice(a - at.start, b - at.start))
-                    for n, a, b in ends
-                ]
-            )
-        for each in itertools.product(*spans):
-            index, source, target = zip(*each, strict=True)
-            found[target] = self._chunk(index)[source]
-        return found
-
-    def take(self, where: Array) -> Array:
-        found = np.empty(len(where), self.lazy.dtype)
-        for ranks, box, index in grouped(where, self.lazy.shape, self.lazy.chunksize):
-            found[ranks] = self.read(box)[index]
-        return found
 
 
 def readable(array: Any) -> Array | Chunks:
@@ -68,10 +34,33 @@ class Overlay:
     """A lazy array under some edits. Writing labels into it changes only its own `edits`."""
 
     def __init__(self, base: Any, edits: Edits, meaning: Meaning, dtype: Any) -> None:
-        self._base, self.edits, self._meaning, self.dtype = base, edits, meaning, np.dtype(dtype)
+        self._base, self._edits, self._meaning, self.dtype = base, edits, meaning, np.dtype(dtype)
         lazy = base.lazy if isinstance(base, Chunks) else base
         self._lazy, self.shape, self.chunks = lazy, tuple(lazy.shape), lazy.chunks
+        # A box that is being written to, as it was and as it is. Reading `edits` takes it in.
+        self._window: tuple[Box, Array, Array] | None = None
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
+
+    @property
+    def edits(self) -> Edits:
+        if self._window is not None:
+            (box, before, after), self._window = self._window, None
+            changed = after != before
+            self._edits = self._edits.changed(
+                flat_indices(changed, box, self.shape), as_fixes(after[changed])
+            )
+        return self._edits
+
+    @edits.setter
+    def edits(self, edits: Edits) -> None:
+        self._edits, self._window = edits, None
+
+    @cached_property
+    def _first_plane(self) -> Any:
+        """Left lazy, since napari asks for it at each dab only to learn its type."""
+        return by_box(
+            sliceable(self._lazy), lambda block, box: self._laid(block, box, self.edits), self.dtype
+        )[0]
 
     @cached_property
     def _chunks(self) -> Chunks:
@@ -84,7 +73,7 @@ class Overlay:
         return np.asarray(self.as_dask(), dtype)
 
     def __deepcopy__(self, memo: Any) -> "Overlay":
-        return Overlay(self._base, self.edits, self._meaning, self.dtype)
+        return Overlay(self._base, self._edits, self._meaning, self.dtype)
 
     def reshape(self, shape: tuple[int, ...]) -> "Overlay":
         base = self._base if shape == self.shape else sliceable(self._lazy).reshape(shape)
@@ -114,19 +103,42 @@ class Overlay:
             within.append(slice(None, None, at.step) if isinstance(at, slice) else used - low)
         return tuple(box), tuple(within)
 
+    def _in_window(self, key: Any) -> Box | None:
+        """A plain box as an index into the window, if it lies there."""
+        if self._window is None or not isinstance(key, tuple) or len(key) != self.ndim:
+            return None
+        inner = []
+        for at, wide in zip(key, self._window[0], strict=True):
+            if not isinstance(at, slice) or at.step or at.start is None or at.stop is None:
+                return None
+            if not wide.start <= at.start <= at.stop <= wide.stop:
+                return None
+            inner.append(slice(at.start - wide.start, at.stop - wide.start))
+        return tuple(inner)
+
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int) and key == 0 and self.ndim > 2:
+            return self._first_plane
+        if (inner := self._in_window(key)) and self._window:
+            return self._window[2][inner].copy()
         box, within = self._boxed(key)
         return self._laid(self._chunks.read(box), box, self.edits)[within]
 
     def __setitem__(self, key: Any, labels: Any) -> None:
+        if (inner := self._in_window(key)) and self._window:
+            self._window[2][inner] = labels
+            return
         box, within = self._boxed(key)
-        before = self[box]
-        after = before.copy()
-        after[within] = labels
-        changed = after != before
-        self.edits = self.edits.changed(
-            flat_indices(changed, box, self.shape), as_fixes(after[changed])
+        margins = [_MARGIN * (at.stop - at.start > 1) for at in box]
+        block = Block.around(box, margins)
+        wide = tuple(
+            slice(at.start, min(at.stop, n))
+            for at, n in zip(block.with_halo, self.shape, strict=True)
         )
+        before = self._laid(self._chunks.read(wide), wide, self.edits)
+        after = before.copy()
+        after[block.within][within] = labels
+        self._window = wide, before, after
 
     def take(self, where: Array) -> Array:
         return values_at(self._chunks, self.edits, self._meaning, where)

@@ -111,20 +111,28 @@ def without_class(label: int, segmentation: Segmentation) -> Segmentation:
     )
 
 
-def dab(
-    centre: Sequence[float], size: int, steps: Any, axes: Sequence[int], shape: Sequence[int]
+def brushed(
+    centres: Any, size: int, steps: Any, axes: Sequence[int], shape: Sequence[int]
 ) -> Array:
-    """The voxels under a round brush that spreads along `axes`. `size` is in the finest steps."""
+    """The voxels under a round brush that spreads along `axes`, `size` finest steps wide."""
     radius, stretch = size // 2 + 0.5, np.abs(steps) / np.abs(steps)[axes].min()
-    middle = np.round(centre).astype(int)
     reach = np.where(np.isin(range(len(shape)), axes), radius // stretch, 0).astype(int)
-    box = tuple(
-        map(slice, np.clip(middle - reach, 0, shape), np.clip(middle + reach + 1, 0, shape))
-    )
+    middles = np.unique(np.round(centres).astype(int), axis=0)
+    low = middles.min(axis=0) - reach
     squares = sum(
-        ((at - m) * s) ** 2 for at, m, s in zip(np.ogrid[box], middle, stretch, strict=True)
+        (at * step) ** 2
+        for at, step in zip(np.ogrid[*map(slice, -reach, reach + 1)], stretch, strict=True)
     )
-    return flat_indices(np.asarray(squares <= radius**2), box, shape)
+    disc, covered = (
+        np.asarray(squares <= radius**2),
+        np.zeros(middles.max(axis=0) + reach + 1 - low, bool),
+    )
+    for start in middles - reach - low:
+        covered[*map(slice, start, start + disc.shape)] |= disc
+    index = np.argwhere(covered) + low
+    return np.asarray(
+        np.ravel_multi_index(tuple(index[((index >= 0) & (index < shape)).all(axis=1)].T), shape)
+    )
 
 
 def polygon(corners: Any, axes: Sequence[int], shape: Sequence[int]) -> Array:

@@ -88,9 +88,16 @@ class Outputs:
     def add_labels(self, role: str, data: Any, **options: Any) -> Any:
         self.remove(role)
         options = {**self.source.output_options(role), "opacity": 0.5, **options}
-        layer = Labels(self._shaped(data), **options)
+        # A visible layer would read its first slice before it knows which one is in view.
+        layer = Labels(
+            self._shaped(data),
+            **options | {"visible": isinstance(data, np.ndarray) and options.get("visible", True)},
+        )
         layer.brush_size = 4
-        return self._add(role, layer, on_top=role not in (MASK, STRUCTURES))
+        self._add(role, layer, on_top=role not in (MASK, STRUCTURES))
+        if options.get("visible", True) and not layer.visible:
+            layer.visible = True
+        return layer
 
     def show_image(self, role: str, data: Any, **options: Any) -> Any:
         """Add an image layer, or give the one that is there new data."""

@@ -74,9 +74,14 @@ def add_scan(viewer: Any, scan: Scan, *, as_image: bool = False) -> list[Any]:
         if chosen:
             origin = replace(origin, channel=chosen[origin.channel], n_channels=max(*chosen, 1) + 1)
         OPENED.add(origin)
+        # A visible layer would read its first slice before it knows which one is in view.
+        options["visible"] = isinstance(data, np.ndarray)
         added.append(
             getattr(viewer, f"add_{kind}")(data, **options | {"metadata": {ORIGIN: origin}})
         )
+    for layer in added:
+        if not layer.visible:
+            layer.visible = True
     return added
 
 

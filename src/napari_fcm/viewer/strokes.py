@@ -33,7 +33,9 @@ class Strokes:
         self.brush_pins = False  # whether the brush also pins what it leaves as it is
         self.dragging = self._painting = False
         self._touched: list[Array] = []
-        self._covered: list[Array] = []
+        self._dabs: list[Any] = []
+        self._polygons: list[Any] = []
+        self._label = 0  # that they were painted with
         for name in _PAINTERS:
             setattr(layer, name, partial(self._paint, name, getattr(layer, name)))
         layer.undo, layer.redo = undo, redo
@@ -67,31 +69,23 @@ class Strokes:
             painter(*arguments, **options)
         finally:
             self._painting = False
-        if name == "paint_polygon" or (
-            name == "paint" and self.brush_pins and self.layer.mode == "paint"
-        ):
-            self._cover(name, *arguments, **options)
+        pinning = name == "paint" and self.brush_pins and self.layer.mode == "paint"
+        if pinning or name == "paint_polygon":
+            given = dict(zip(("coord", "new_label"), arguments, strict=False)) | options
+            place, self._label = given.get("coord", given.get("points")), given["new_label"]
+            (self._dabs if pinning else self._polygons).append(place)
         if not self.dragging:
             self._finish()
 
-    def _cover(
-        self,
-        name: str,
-        coord: Any = None,
-        new_label: int = 0,
-        refresh: bool = True,
-        points: Any = None,
-    ) -> None:
-        layer, place = self.layer, points if coord is None else coord
-        offset, shape = self._dims.ndim - layer.ndim, layer.data.shape
-        axes = sorted(
-            [a - offset for a in self._dims.order if a >= offset][-layer.n_edit_dimensions :]
-        )
-        if name == "paint":
-            where = tools.dab(place, layer.brush_size, layer.scale, axes, shape)
-        else:
-            where = tools.polygon(place, axes, shape)
-        self._covered.append(where[take(layer.data, where) == new_label])
+    def _covered(self) -> Array:
+        layer, offset = self.layer, self._dims.ndim - self.layer.ndim
+        shown = [axis - offset for axis in self._dims.order if axis >= offset]
+        axes, shape = sorted(shown[-layer.n_edit_dimensions :]), layer.data.shape
+        found = [tools.polygon(corners, axes, shape) for corners in self._polygons]
+        if self._dabs:
+            found.append(tools.brushed(self._dabs, layer.brush_size, layer.scale, axes, shape))
+        where = np.concatenate([NOWHERE, *found])
+        return np.asarray(where[take(layer.data, where) == self._label])
 
     def _announced(self, event: Any) -> None:
         shape = self.layer.data.shape
@@ -105,9 +99,7 @@ class Strokes:
             self._finish()
 
     def _finish(self) -> None:
-        touched, covered = (
-            np.unique(np.concatenate([NOWHERE, *each])) for each in (self._touched, self._covered)
-        )
-        self._touched, self._covered = [], []
+        touched, covered = np.unique(np.concatenate([NOWHERE, *self._touched])), self._covered()
+        self._touched, self._dabs, self._polygons = [], [], []
         if len(touched) or len(covered):
             self._report(touched, covered)

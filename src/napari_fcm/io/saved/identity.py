@@ -1,6 +1,7 @@
 """Telling which image some work belongs to, and finding it again."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -19,12 +20,19 @@ from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.blocks import is_large
 
 _FINGERPRINT_VOXELS = 48  # per axis; reading all of a lazy image would take too long
+_PATCH = 16  # Of a large image, only patches this wide are read.
 _EDITED_SINCE = 0.02  # how far a class's mean may move by edits to its labels
 
 
 def fingerprint(image: Any) -> str:
     """A quick name for an image's content, from a sample."""
     shape = repr(image.shape).encode()
+    if is_large(image):
+        places = itertools.product(*([n // 4, n // 2, 3 * n // 4] for n in image.shape))
+        patches = [image[*(slice(at, at + _PATCH) for at in place)].ravel() for place in places]
+        return hashlib.sha256(shape + np.asarray(np.concatenate(patches)).tobytes()).hexdigest()[
+            :24
+        ]
     if not isinstance(image, np.ndarray):
         image = image[*(slice(size // 2, size // 2 + 2) for size in image.shape[:-2])]
     sample = np.asarray(

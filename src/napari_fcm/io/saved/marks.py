@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from napari_fcm.analysis.volumes import Tally
 from napari_fcm.core.checks import check_shape
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
@@ -92,6 +93,12 @@ class Marks:
     @property
     def fixes(self) -> Edits:
         return self.edits("fixes") or Edits()
+
+    def tallies(self, frames: int) -> list[Tally]:
+        sums: list[Tally] = [{} for _ in range(frames)]
+        for frame, label, *row in self.arrays["tallies"]:
+            sums[int(frame)][int(label)] = np.array(row)
+        return sums
 
     def recipe(self, record: Record, mask: Any | None = None) -> Recipe | None:
         """`mask` stands in for one that was too large to be among the marks."""

@@ -1,5 +1,6 @@
 """Reopening saved work. The stored labels are the truth, and nothing is fitted."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -197,6 +198,9 @@ def restored(
     )
     if "beneath" in marks.arrays:
         beneath = patched(beneath, where, marks.arrays["beneath"])
+    if "tallies" in marks.arrays and same_image and not edited:
+        frames = math.prod(shape[axis] for axis in scan.grid.time_axes)
+        base.counted.append((marks.tallies(frames), fixes))
     if stored is not None or base.stale:
         shares = marks.arrays.get("beneath_memberships")
         base = replace(

@@ -1,5 +1,6 @@
 """The one function that saves, for Python, the panel, the shell and batches alike."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import imageio.v3 as iio
 import numpy as np
 
+from napari_fcm.analysis.volumes import Tally
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Job, Progress
@@ -50,9 +52,12 @@ def _write_memberships(path: Path, segmentation: Segmentation, rows: Rows, scan:
     files.write_in_place(path, np.asarray(rows, np.float32), scan.grid)
 
 
-def _write_marks(path: Path, state: State, rows: Rows, written: Any) -> None:
+def _write_marks(path: Path, state: State, rows: Rows, written: Any, sums: Sequence[Tally]) -> None:
     base, where = state.labels.base, state.labels.fixes.items()[0]
     arrays = marks.edits_of(state, dense=not base.is_lazy) | marks.masks_of(state)
+    arrays["tallies"] = np.array(
+        [(frame, k, *row) for frame, each in enumerate(sums) for k, row in each.items()]
+    )
     if not base.is_lazy:
         arrays["written"] = written
     if len(where):
@@ -175,7 +180,7 @@ def save_job(
         )
         companions = Companions(to.folder / to.stem, suffix, known, protected, place)
         yield from _write_companions(companions, scan, state, structures, options)
-        _write_marks(marks_path, state, rows, labels)
+        _write_marks(marks_path, state, rows, labels, sums)
         _write_overview(overview, scan, labels, segmentation.classes)
         empty = (
             k for k in segmentation.fitted if not any(k in each and each[k][0] for each in sums)

@@ -12,6 +12,7 @@ import numpy as np
 
 from napari_fcm.analysis.volumes import Tally, added, tally
 from napari_fcm.core.classes import ClassTable
+from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.tasks import completed
 from napari_fcm.core.tiling import Box, block_shape, boxes
@@ -116,4 +117,4 @@ def base_job(scan: Scan, recipe: Recipe, earlier: Base | None, scratch: Path) ->
         weakref.finalize(store, shutil.rmtree, path.parent, ignore_errors=True)
     labels, rows = (dask.array.from_array(each, each.chunks, name=False) for each in stores)
     result = replace(result, labels=labels, memberships=np.moveaxis(rows, len(plain.time_axes), 0))
-    return replace(Base.of(result, recipe, scan), tallies=sums)
+    return replace(Base.of(result, recipe, scan), counted=[(sums, Edits())])

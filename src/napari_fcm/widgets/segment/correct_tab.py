@@ -151,7 +151,9 @@ class CorrectTab:
         self.histogram.native.setVisible(isinstance(result, Result))
         if isinstance(result, Result):
             self.histogram.show(result.model.fit, shown.classes)
-        elif base.result and not base.stale and self._replayed != weakref.ref(base):
+        elif (
+            base.result and not (base.stale or base.is_lazy) and self._replayed != weakref.ref(base)
+        ):
             self._fitter.cancel()
             self._timer.start(_SETTLED_MS)
         offer(
