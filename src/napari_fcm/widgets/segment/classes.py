@@ -105,6 +105,8 @@ class ClassList:
             shown.fitted[:_MOST_SLIDERS],
         )
         if (looks := (listed, shown.classes, fitted, hidden, self.filter.text())) != self._looks:
+            for old in self.sliders.values():  # Qt deletes them only later.
+                old.hide()
             self._looks, self.labels, self.sliders = (
                 looks,
                 self._matching(shown.classes, listed),
