@@ -266,3 +266,65 @@ def test_a_brain_in_blocks_has_its_structures(tmp_path, head, monkeypatch):
     assert [int(row["voxels"]) for row in table(tmp_path, "structures.csv")][-1] == (
         structures > 0
     ).sum()
+
+
+def test_closing_everything_keeps_the_examples_and_deleting_their_layer_drops_them(window, flat):
+    window.viewer.add_image(flat.image)
+    window.segment()
+    window.click("Examples")
+    window.drag((20, 20))
+    count = len(window.document.state.example_marks)
+    crash_and_restore(window, lambda: window.viewer.add_image(flat.image))
+    assert len(window.document.state.example_marks) == count > 0
+    window.document.outputs.remove("examples")
+    window.segment()
+    assert not window.document.segmentation.base.recipe.examples
+
+
+def test_a_mask_that_is_switched_off_stays_off_and_is_kept(window, flat, tmp_path):
+    window.viewer.add_image(flat.image, name="a")
+    window.segment()
+    correct, mask_box = window.panel.correct, window.panel.sources.mask
+    save(window, tmp_path)
+    for ticked in (True, False):
+        correct.edit_mask.value = ticked
+    assert not window.document.work.unsaved and mask_box.layer is None and window.labels.visible
+    correct.edit_mask.value = True
+    mask = mask_box.layer
+    mask.paint_polygon([(0, 0), (0, 71), (50, 71), (50, 0)], 1)
+    mask.undo()
+    mask.redo()
+    assert not window.segment().data.all()
+    mask_box.layer = None
+    assert window.segment().data.all() and mask_box.layer is None
+    save(window, tmp_path)
+    window.open(tmp_path / "a_settings.json")
+    assert mask_box.layer is None and np.array_equal(window.document.mask_array, mask.data)
+
+
+def test_strokes_before_a_run_keep_their_class_while_the_count_is_tried(window, solid):
+    window.viewer.add_image(solid.image[:4], scale=(2, 1, 1), units="mm")
+    window.panel.sources.time.native.setCurrentIndex(1)
+    window.click("Add a hand-drawn class")
+    window.click("Fix brush")
+    window.labels.paint((1, 5, 5), 3)
+    window.labels.paint((1, 20, 20), 4)
+    for count in (2, 3, 4):
+        window.set(n_classes=count)
+    assert window.segment().data[1, [5, 20], [5, 20]].tolist() == [3, 5]
+
+
+def test_review_saves_fixes_whose_layer_was_deleted_or_that_came_during_the_save(window, tmp_path):
+    run("segment", write_nifti(tmp_path / "a.nii", block_values()), "--out", tmp_path)
+    panel = window.viewer.window.add_plugin_dock_widget("napari-fcm", "Batch")[1]
+    panel.out.value = tmp_path
+    click(panel, "List results")
+    wait_until(lambda: panel.results)
+    panel.review(0)
+    window.settle()
+    window.labels.paint((1, 2, 3), 4)
+    window.viewer.layers.remove(window.labels)
+    panel.review(1)
+    window.labels.paint((8, 2, 3), 5)
+    window.settle()
+    assert set(fcm.open_segmentation(tmp_path / "a_settings.json").fixes.flat) == {0, 4, 5}

@@ -243,3 +243,35 @@ def test_a_bad_fix_changes_nothing_and_no_file_is_replaced(tmp_path, image):
     work.undo()
     assert path.read_bytes() == before and not work.fixes.any()
     assert iio.imread(tmp_path / "seg-2_overview.png").any()
+
+
+def test_our_labels_saved_again_by_slicer_keep_its_crop_and_names(tmp_path):
+    image, whole = write_nifti(tmp_path / "t1.nii", blocks()), np.zeros(blocks().shape, int)
+    whole[2:7, 3:9, 4:8] = 1
+    first = slicer_file(tmp_path / "a.seg.nrrd", whole, [0, 0, 0], ("Liver", 1, 0))
+    saved = fcm.open_segmentation(first, image).save(tmp_path)
+    whole[3, 4, 5] = 2
+    path = slicer_file(
+        tmp_path / "a_labels.seg.nrrd",
+        whole[2:7, 3:9, 4:8],
+        [-2, -3, 4],
+        ("Spleen", 1, 0),
+        ("Lasion", 2, 0),
+    )
+    path.write_bytes(path.read_bytes().replace(b"Lasion", "Läsion".encode()))
+    work = fcm.open_segmentation(saved)
+    assert work.names == {1: "Spleen", 2: "Läsion"} and np.count_nonzero(work.fixes) == 1
+    work.save(tmp_path)
+    assert "Läsion".encode() in path.read_bytes() and sitk.ReadImage(path).GetSize() == whole.shape
+
+
+def test_work_saved_without_an_image_takes_one_later(tmp_path):
+    image = write_nifti(tmp_path / "t1.nii", blocks())
+    work = fcm.open_segmentation(
+        slicer_file(
+            tmp_path / "a.seg.nrrd", blocks()[2:7, 3:9, 4:8] == 200, [-2, -3, 4], ("A", 1, 0)
+        )
+    )
+    work.fix(work.labels == 1, 2)
+    again = fcm.open_segmentation(work.save(tmp_path), image)
+    assert np.array_equal(again.fixes, work.fixes) and again.volumes()[0].mean_intensity == 200

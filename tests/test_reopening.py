@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
+from heads import write_head
 from scans import blocks, write_nifti
 from shell import run, table
 from window import wait_until
@@ -105,10 +107,10 @@ def test_stored_labels_are_the_truth(saved, tmp_path, change):
     assert (
         np.array_equal(work.labels, shown(saved.with_name("a_labels.nii"))) and not work.fixes.any()
     )
-    assert bool(work.notes) == (change != "no input")
+    assert work.notes
     work.fix(work.labels == 1, 4)
     again = fcm.open_segmentation(work.save(tmp_path / "elsewhere"))
-    assert np.array_equal(again.labels, work.labels) and bool(again.notes) == bool(work.notes)
+    assert np.array_equal(again.labels, work.labels) and again.notes == work.notes
 
 
 def test_edits_are_told_apart_without_memberships(tmp_path):
@@ -171,3 +173,80 @@ def test_any_change_in_the_panel_is_kept_from_a_cohort_and_a_fresh_save(
     window.panel.saving.folder.value = saved.parent
     window.click("Save")
     assert "Saved as a-2" in window.status and saved.read_bytes() == before
+
+
+@pytest.mark.parametrize("how", ["moved", "run again"])
+def test_large_work_is_never_saved_from_a_store_that_is_gone(tmp_path, monkeypatch, how):
+    monkeypatch.setattr("napari_fcm.pipeline.blocks.LAZY_VOXELS", 100)
+    zarr.create_array(image := tmp_path / "a.zarr", data=blocks())
+    run("segment", image, "--out", out := tmp_path / "out")
+    work = fcm.open_segmentation(out / "a_settings.json")
+    work.fix(blocks() == 100, 2)
+    if how == "moved":
+        out = out.rename(tmp_path / "moved")
+    else:
+        run("segment", image, "--out", out, "--classes", 2)
+    with pytest.raises(fcm.InputError, match="moved or replaced"):
+        work.save(out)
+    assert np.asarray(shown(out / "a_labels.ome.zarr")).all()
+
+
+def test_what_cannot_be_renewed_without_the_image_stays(tmp_path, head):
+    scan = write_head(tmp_path / "a.nii", head)
+    run("segment", scan, "--preset", "brain", "--out", tmp_path / "out")
+    scan.unlink()
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    before = {path.name for path in moved.glob("a_*")}
+    saved = fcm.open_segmentation(moved / "a_settings.json")
+    saved.fix(saved.labels == 1, 2)
+    assert "could not follow" in saved.save(moved).read_text() and "not found" in saved.notes[0]
+    assert {path.name for path in moved.glob("a_*")} == before
+
+
+def test_a_missing_further_channel_is_remembered_and_stops_a_replay(tmp_path):
+    first, second = (write_nifti(tmp_path / f"t{seed}.nii", blocks(seed=seed)) for seed in (1, 2))
+    run("segment", first, "--channel", second, "--out", tmp_path)
+    hidden = second.rename(tmp_path / "hidden")
+    path = fcm.open_segmentation(tmp_path / "t1_settings.json").save(tmp_path)
+    assert (
+        "t2.nii, is missing"
+        in run("segment", first, "--settings", path, "--out", tmp_path / "b").text
+    )
+    hidden.rename(second)
+    assert not fcm.open_segmentation(path).notes
+
+
+def test_fixes_are_replayed_on_the_same_voxels_in_another_file_and_place(saved, tmp_path):
+    work = fcm.open_segmentation(saved)
+    work.fix(work.labels == 1, 4)
+    work.save(saved.parent)
+    other = write_nifti(tmp_path / "b.nii.gz", blocks(), np.eye(4) + np.eye(4, k=3) * 6)
+    assert run("segment", other, "--settings", saved, "--out", tmp_path).code == 0
+    assert np.array_equal(
+        fcm.read(other).aligned(fcm.read(tmp_path / "b_labels.nii.gz"), "labels"), work.labels
+    )
+
+
+def test_a_settings_file_serves_on_its_own(saved, tmp_path):
+    alone = shutil.copy(saved, tmp_path / "protocol.json")
+    assert (
+        run("segment", tmp_path / "a.nii", "--settings", alone, "--out", tmp_path / "b").code == 0
+    )
+
+
+def test_labels_put_back_from_a_backup_open_and_each_folder_keeps_one_copy(saved, tmp_path):
+    labels, work = saved.with_name("a_labels.nii"), fcm.open_segmentation(saved)
+    backup, before = labels.read_bytes(), work.labels
+    work.fix(work.labels == 1, 4)
+    assert [work.save(folder).name for folder in (saved.parent, tmp_path / "b", saved.parent)] == [
+        saved.name
+    ] * 3
+    labels.write_bytes(backup)
+    assert np.array_equal(fcm.open_segmentation(saved).labels, before)
+
+
+def test_names_changed_in_the_itksnap_table_are_the_users(saved, tmp_path):
+    names = saved.with_name("a_itksnap.txt")
+    names.write_text(names.read_text().replace("Class 2", "Clay"))
+    assert "kept" in run("segment", tmp_path / "a.nii", "--out", saved.parent, "--classes", 2).text
+    assert fcm.open_segmentation(saved).names[2] == "Clay"

@@ -15,6 +15,8 @@ from napari_fcm.editing.state import State
 from napari_fcm.editing.succession import drawn_moves, moved
 from napari_fcm.io import files
 from napari_fcm.io.saved.destination import Destination
+from napari_fcm.io.saved.foreign import RESAMPLED
+from napari_fcm.io.saved.identity import content_hash
 from napari_fcm.io.saved.opening import saved_work
 from napari_fcm.io.saved.record import Record
 from napari_fcm.io.saved.saving import Options, save_job
@@ -55,6 +57,25 @@ class Outcome:
     notes: tuple[str, ...] = ()
 
 
+def _replayed(subject: Subject, plan: Plan, whole: Scan) -> Job[tuple[Scan, State, Recipe]]:
+    """Saved work's own image, its corrections, and its recipe with the plan's settings."""
+    assert plan.replay is not None
+    (record, path), step = plan.replay, plan.step
+    work = yield from saved_work(path, [whole], insist=True)
+    if work.lacking and not subject.extra_channels:
+        raise InputError(f"{work.notes[0]} Put it back, or give --channel.")
+    if RESAMPLED in work.notes:
+        raise InputError("This work lies on another tool's grid. Run it again in the panel.")
+    state, saved = work.state, work.state.labels.base.recipe or Recipe((step,))
+    last = step.model_copy(update={"only": record.only, "spacing": record.spacing})
+    examples = moved(saved.examples, drawn_moves(state.labels, state.example_marks, step.settings))
+    return (
+        work.scan.sized(plan.choices),
+        state,
+        Recipe((*record.earlier_passes, last), saved.mask, examples),
+    )
+
+
 def _segmented(subject: Subject, plan: Plan, sha256: str) -> Job[tuple[Scan, State]]:
     whole, step = files.read(subject.image), plan.step
     # A size that was entered for other files must not overrule this file's own.
@@ -62,16 +83,8 @@ def _segmented(subject: Subject, plan: Plan, sha256: str) -> Job[tuple[Scan, Sta
         Choices(channels=plan.choices.channels) if whole.grid.unit else plan.choices
     )
     state, recipe = State.blank(scan.channels[0]), Recipe((step,))
-    if plan.replay and plan.replays(sha256):
-        record, path = plan.replay
-        work = yield from saved_work(path, [whole], insist=True)
-        scan, state = work.scan.sized(plan.choices), work.state
-        saved = state.labels.base.recipe or recipe
-        last = step.model_copy(update={"only": record.only, "spacing": record.spacing})
-        examples = moved(
-            saved.examples, drawn_moves(state.labels, state.example_marks, step.settings)
-        )
-        recipe = Recipe((*record.earlier_passes, last), saved.mask, examples)
+    if plan.replay and (plan.replays(sha256) or content_hash(scan) == plan.replay[0].image_sha256):
+        scan, state, recipe = yield from _replayed(subject, plan, whole)
     if subject.extra_channels:
         scan = scan.with_channels([files.read(path) for path in subject.extra_channels])
     if subject.mask:

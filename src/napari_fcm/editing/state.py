@@ -13,12 +13,12 @@ from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.editing.succession import Detour, drawn_moves, moved, succeeded
 
 Role = Literal["labels", "mask", "examples"]
-_INSIDE = ClassTable((1,), {1: ("Inside", "#cc79a7")})
+INSIDE = ClassTable((1,), {1: ("Inside", "#cc79a7")})
 _REFINEMENTS = ("balance", "merges", "cleanup")
 
 
 def mask_of(array: Any, strokes: Edits | None = None) -> Segmentation:
-    return Segmentation(Base((array != 0).astype(np.uint8)), _INSIDE, strokes or Edits())
+    return Segmentation(Base((array != 0).astype(np.uint8)), INSIDE, strokes or Edits())
 
 
 def refinements(settings: Settings | None) -> dict[str, Any]:
@@ -31,6 +31,7 @@ class State:
     labels: Segmentation
     examples: Segmentation  # They are its fixes, over nothing.
     mask: Segmentation | None = None  # for the next run
+    mask_is_off: bool = False  # whether a run has since gone without it
     by_hand: bool = False  # whether the user has changed anything, so that no batch may replace it
     detours: tuple[Detour, ...] = ()
 
@@ -50,7 +51,7 @@ class State:
     def edited(self, role: Role, new: Segmentation) -> "State":
         """After a change by the user. Labels and examples share their classes."""
         if role == "mask":
-            return replace(self, mask=new, by_hand=True)
+            return replace(self, mask=new, mask_is_off=False, by_hand=True)
         labels = new if role == "labels" else replace(self.labels, classes=new.classes)
         examples = new if role == "examples" else replace(self.examples, classes=new.classes)
         return replace(self, labels=labels, examples=examples, by_hand=True)
@@ -95,11 +96,11 @@ class State:
         state, result = self.rebased(base), base.result.known if base.result else None
         assert base.recipe is not None and result is not None
         if keep_mask and self.mask is not None:
-            return state
+            return replace(state, mask_is_off=self.mask_is_off and base.recipe.mask is None)
         # Strokes on the mask stay, but for those on one that the user has replaced.
         strokes = self.mask.fixes if self.mask and base.recipe.mask is None else None
         if result.inputs.mask is not None and (
             base.recipe.mask is not None or base.recipe.settings.auto_mask != "none"
         ):
-            return replace(state, mask=mask_of(result.inputs.mask, strokes))
-        return state if strokes else replace(state, mask=None)
+            return replace(state, mask=mask_of(result.inputs.mask, strokes), mask_is_off=False)
+        return replace(state, mask=self.mask if strokes else None, mask_is_off=bool(strokes))

@@ -38,32 +38,35 @@ def _looked_up(labels: Array, moves: Moves) -> Array:
     return np.array([moves.get(label, label) for label in used.tolist()], np.int64)[places]
 
 
+def _own_classes(old: Segmentation, taught: set[int], count: int) -> list[int]:
+    """The classes that the user made, which no fitted class of that number may swallow."""
+    before, classes, painted = old.base.settings, old.classes, {*old.fixes.values(), *taught}
+    if before is None:
+        return [k for k in classes.labels if k in painted and not (k in taught and k <= count)]
+    if old.base.is_blank:  # A class that was only painted with is its number, and no more.
+        plain = ClassTable.of_preset(before)
+        renamed = {k for k in painted - taught if k > 0 and classes.name(k) != plain.name(k)}
+        return sorted(
+            {*renamed, *(k for k in classes.labels if k > before.n_classes and k in classes.looks)}
+        )
+    if any(count < label <= before.n_classes for label in taught):
+        raise InputError(
+            f"There are examples of classes above {count}. Erase them, or delete the examples "
+            "layer, to use fewer classes."
+        )
+    return [k for k in classes.labels if k > before.n_classes]
+
+
 def drawn_moves(old: Segmentation, examples: Edits, settings: Settings) -> dict[int, int]:
     """The labels that the user's own classes get beside the fitted ones of `settings`.
 
     This is known before the run. A class with a fitted one's name is that class.
     """
     before, count, taught = old.base.settings, settings.n_classes, set(examples.values())
-    painted = {*old.fixes.values(), *taught}
-    if before is None:
-        own = [k for k in old.classes.labels if k in painted and not (k in taught and k <= count)]
-    else:
-        plain = ClassTable.of_preset(before)
-        renamed = {k for k in painted - taught if old.classes.name(k) != plain.name(k)}
-        own = [
-            k
-            for k in old.classes.labels
-            if k > before.n_classes or (old.base.is_blank and k in renamed)
-        ]
-        if old.base.is_blank:  # What was painted with a class that the run lacks stays too.
-            own = sorted({*own, *(k for k in painted if k > count)})
-        elif any(count < label <= before.n_classes for label in taught):
-            raise InputError(
-                f"There are examples of classes above {count}. Erase them, or delete the examples "
-                "layer, to use fewer classes."
-            )
-    fitted, moves, free = ClassTable.of_preset(settings), {}, count
+    own, fitted, moves = _own_classes(old, taught, count), ClassTable.of_preset(settings), {}
     stay = before is not None and before.n_classes == count and min(own, default=count + 1) > count
+    staying = {*old.fixes.values(), *taught} - set(own) if old.base.is_blank else ()
+    free = max([count, *staying])
     for label in own:
         name = old.classes.looks_of(label)[0]
         if same := name and fitted.named(name):
@@ -165,6 +168,8 @@ def succeeded(
     if len(set(fitted)) < len(fitted):
         own &= np.isin(fixes, old.fitted)
         kept.append(Detour(old.base, where[own], fixes[own], followed[own]))
-    classes = _classes(old, settings, moves, drawn).including(np.unique(followed).tolist())
+    classes = _classes(old, settings, moves, drawn).including(
+        [*np.unique(followed).tolist(), *taught]
+    )
     edits = old.fixes if np.array_equal(followed, fixes) else Edits().changed(where, followed)
     return Segmentation(base, classes, edits), drawn, tuple(kept)

@@ -97,10 +97,14 @@ def table_beside(labels: Path) -> Path | None:
     return next((each for each in found if each.is_file()), None)
 
 
+def itksnap_line(classes: ClassTable, label: int) -> str:
+    red, green, blue = classes.rgb_of(label)
+    name = " ".join(classes.name(label).replace('"', "'").split())
+    return f'{label} {red} {green} {blue} 1 1 1 "{name}"'
+
+
 def itksnap_text(classes: ClassTable) -> str:
-    lines = ['0 0 0 0 0 0 0 "Clear Label"']
-    for label in classes.labels:
-        red, green, blue = classes.rgb_of(label)
-        name = " ".join(classes.name(label).replace('"', "'").split())
-        lines.append(f'{label} {red} {green} {blue} 1 1 1 "{name}"')
-    return "\n".join(["# ITK-SnAP Label Description File", *lines, ""])
+    lines = (itksnap_line(classes, label) for label in classes.labels)
+    return "\n".join(
+        ["# ITK-SnAP Label Description File", '0 0 0 0 0 0 0 "Clear Label"', *lines, ""]
+    )

@@ -62,6 +62,13 @@ class Grid:
         flipped = [first + shown for shown, stored in enumerate(by_world) if world[stored, 1] > 0]
         return [*order[:first], *(first + stored for stored in by_world)], flipped
 
+    @property
+    def order(self) -> str:
+        """The shown axes: directions if there is an affine, and else the stored axes."""
+        if self.affine is not None:
+            return self.axes[:-3] + SHOWN_DIRECTIONS
+        return "".join(self.axes[axis] for axis in self._turn[0])
+
     def _flipped(self, shown: Any) -> Any:
         steps = (
             slice(None, None, -1 if axis in self._turn[1] else 1) for axis in range(len(self.axes))

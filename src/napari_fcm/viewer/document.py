@@ -15,7 +15,7 @@ from napari_fcm.core.types import Array
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.overlay import Overlay, as_fixes, take
 from napari_fcm.editing.segmentation import Segmentation
-from napari_fcm.editing.state import Role, State, refinements
+from napari_fcm.editing.state import INSIDE, Role, State, refinements
 from napari_fcm.io.saved.recovery import Recovery
 from napari_fcm.io.saved.work import Work
 from napari_fcm.pipeline.inputs import sliceable
@@ -28,7 +28,7 @@ _NEW_LAYERS: dict[Role, dict[str, Any]] = {
     MASK: {"opacity": 0.3, "visible": False},
     EXAMPLES: {"opacity": 0.9, "visible": False},
 }
-_MOVES = ("scale", "translate", "rotate", "shear", "affine", "units")
+_CHANGES = ("scale", "translate", "rotate", "shear", "affine", "units", "data")
 
 
 class Document:
@@ -38,18 +38,21 @@ class Document:
         self.outputs, self.recovery = Outputs(viewer, source), Recovery()
         scan = replace(source, extras=()).scan()
         self.work = Work(scan, State.blank(scan.channels[0]))
+        self._shape = source.shape
         self.target: Role = LABELS  # what the tools edit: the labels, or the mask
         self.chosen: dict[Role, int] = {LABELS: 1, MASK: 1}  # the class that they paint
         self.strokes: dict[Role, Strokes] = {}
         self._mask: tuple[Segmentation | None, Any] = None, None
+        self._no_mask = Segmentation(Base(self.state.examples.base.labels), INSIDE)
+        self._examples_deleted = False
         self._listed: list[int] = []
         self._showing = False
-        for move in _MOVES:
-            getattr(source.layer.events, move).connect(self._follow_source)
+        for change in _CHANGES:
+            getattr(source.layer.events, change).connect(self._follow_source)
 
     def close(self) -> None:
-        for move in _MOVES:
-            getattr(self.source.layer.events, move).disconnect(self._follow_source)
+        for change in _CHANGES:
+            getattr(self.source.layer.events, change).disconnect(self._follow_source)
         for role in list(self.strokes):
             self._let_go(role)
 
@@ -72,7 +75,26 @@ class Document:
     @property
     def edited(self) -> Segmentation:
         """What the tools edit."""
-        return self.state.mask if self.target == MASK and self.state.mask else self.segmentation
+        return self.part(self.target)
+
+    def part(self, role: Role) -> Segmentation:
+        """Without a mask, there is an empty one to paint on."""
+        return getattr(self.state, role) or self._no_mask
+
+    @property
+    def next_state(self) -> State:
+        """What the next run starts from: without examples, if their layer was deleted."""
+        state = self.state
+        if not (self._examples_deleted and state.example_marks):
+            return state
+        return state.edited(EXAMPLES, replace(state.examples, fixes=Edits()))
+
+    def aim_at(self, role: Role) -> None:
+        """Turn the tools on the labels or on the mask, and show that."""
+        self.target = role
+        for each in (LABELS, MASK):
+            if (layer := self.outputs.get(each)) is not None:
+                layer.visible = each == role
 
     @property
     def busy(self) -> bool:
@@ -113,8 +135,9 @@ class Document:
     def layer_for(self, role: Role) -> Any:
         """The layer of the labels, the mask or the examples. It is added if it is missing."""
         if (layer := self.outputs.get(role)) is None:
-            layer = self.outputs.show_labels(role, getattr(self.state, role), **_NEW_LAYERS[role])
+            layer = self.outputs.show_labels(role, self.part(role), **_NEW_LAYERS[role])
             assert layer is not None
+            self._examples_deleted &= role != EXAMPLES
             report = partial(self._painted, role)
             self.strokes[role] = Strokes(
                 layer, self.outputs.viewer.dims, report, self.undo, self.redo
@@ -129,13 +152,12 @@ class Document:
         strokes.let_go()
 
     def forget_deleted(self) -> None:
-        """Deleting the examples layer takes the examples away, as one undo step."""
         self.outputs.forget_deleted()
         for role in [role for role in self.strokes if self.outputs.get(role) is None]:
             self._let_go(role)
-            self.target = LABELS if self.target == role else self.target
-            if role == EXAMPLES and self.state.example_marks and self.layer is not None:
-                self.edit(EXAMPLES, replace(self.state.examples, fixes=Edits()))
+            self._examples_deleted |= role == EXAMPLES
+            if role == self.target == MASK:
+                self.aim_at(LABELS)
 
     def add_layers(self) -> Iterator[None]:
         """Add what a result has. This yields between layers, to keep a window alive."""
@@ -149,32 +171,27 @@ class Document:
                 yield from self.outputs.show_memberships(self.segmentation, add=True)
 
     def _painted(self, role: Role, touched: Array, covered: Array) -> None:
-        shown: Segmentation = getattr(self.state, role)
-        data = self.strokes[role].layer.data
+        shown, data = self.part(role), self.strokes[role].layer.data
         where = np.union1d(touched[take(data, touched) != shown.at(touched)], covered)
         if len(where):
             labels = take(data, where)
-            fixes = (
-                np.maximum(labels, 0)
-                if role == EXAMPLES
-                else as_fixes(labels != 0 if role == MASK else labels)
-            )
+            fixes = as_fixes(labels != 0 if role == MASK else labels)
+            fixes = fixes.clip(0) if role == EXAMPLES else fixes  # An erased example is none.
             self.work.history.do(self.state.edited(role, shown.fixed(where, fixes)))
             self.show({role: where})
 
     def sync(self, event: Any = None) -> None:
         """Catch up with what a script wrote into a layer. Strokes report themselves."""
         for role, strokes in () if self._showing or self.busy else list(self.strokes.items()):
-            shown, data = getattr(self.state, role), strokes.layer.data
+            shown, data = self.part(role), strokes.layer.data
             if data.shape != self.source.shape or not isinstance(data, np.ndarray | Overlay):
                 self._let_go(role)  # It was given other data, and is no longer ours.
                 self.outputs.release(role)
             elif isinstance(data, Overlay):
                 self._painted(role, data.edits.differences(shown.fixes), NOWHERE)
             else:
-                self._painted(
-                    role, np.flatnonzero(data.ravel() != np.ravel(shown.labels())), NOWHERE
-                )
+                differs = data.ravel() != np.ravel(shown.labels())
+                self._painted(role, np.flatnonzero(differs), NOWHERE)
 
     def show(self, also: dict[Role, Array] | None = None) -> None:
         """Bring the layers and the recovery copy up to the state."""
@@ -184,10 +201,7 @@ class Document:
         self._listed = state.labels.listed
         try:
             for role in list(self.strokes):
-                if (now := getattr(state, role)) is None:
-                    outputs.remove(role)
-                else:
-                    outputs.show_labels(role, now, (also or {}).get(role, NOWHERE))
+                outputs.show_labels(role, self.part(role), (also or {}).get(role, NOWHERE))
             list(outputs.show_memberships(state.labels, add=False))
             outputs.show_locked(FIXES, self.fixes_alone())
             if state.labels.base.structures is None:
@@ -201,12 +215,9 @@ class Document:
         return replace(self.segmentation, base=self.state.examples.base)
 
     def keep_copy(self) -> None:
-        entered = (
-            self.work.scan.choices.voxel_size and self.work.scan.path and self.layer is not None
-        )
-        self.recovery.keep(
-            self.work if (self.state.by_hand or entered) and self.work.unsaved else None
-        )
+        work, scan = self.work, self.work.scan
+        sized = scan.choices.voxel_size and scan.path and self.layer is not None
+        self.recovery.keep(work if (work.state.by_hand or sized) and work.unsaved else None)
 
     def do(self, state: State) -> None:
         """Make a change, as one undo step."""
@@ -235,33 +246,19 @@ class Document:
 
     def list_classes(self, labels: Iterable[int]) -> None:
         """Add classes that were found in a lazy base only once it was counted."""
-        if (
-            classes := self.segmentation.classes.including(labels)
-        ) is not self.segmentation.classes:
-            self._amend(
-                replace(
-                    self.state.edited(LABELS, replace(self.segmentation, classes=classes)),
-                    by_hand=self.state.by_hand,
-                )
-            )
-
-    def _amend(self, state: State) -> None:
-        """A change that is not the user's, and leaves saved work saved."""
-        was_saved = not self.work.unsaved
-        self.work.history.amend(state)
-        if was_saved and self.work.home:
-            self.work.settle_at(self.work.home)
-        self.show()
+        state, classes = self.state, self.segmentation.classes.including(labels)
+        if classes is not state.labels.classes:
+            listed = state.edited(LABELS, replace(state.labels, classes=classes))
+            self.work.amend(replace(listed, by_hand=state.by_hand))
+            self.show()
 
     def offer_classes(self, settings: Settings) -> None:
         """Before any run, the classes to paint with are those that it would find."""
         base = self.segmentation.base
-        if base.offered and (base.offered.preset, base.offered.n_classes) != (
-            settings.preset,
-            settings.n_classes,
-        ):
+        if base.offered and not settings.numbers_like(base.offered):
             self.sync()
-            self._amend(self.state.rebased(replace(base, offered=settings)))
+            self.work.amend(self.state.rebased(replace(base, offered=settings)))
+            self.show()
 
     def commit(
         self,
@@ -273,28 +270,34 @@ class Document:
     ) -> None:
         """Show a new run as one undo step, with the examples that it took from a slice."""
         self.sync()
-        state, old = self.state, self.segmentation.base
+        state, old = self.next_state, self.segmentation.base
         if lesson:
             state = state.edited(EXAMPLES, state.examples.fixed(*lesson.items()))
         assert base.recipe is not None
-        retuned = self.work.home is not None and not (
-            old.recipe and old.recipe.fits_like(base.recipe)
-        )
-        by_hand |= (
-            state.by_hand or retuned or refinements(base.settings) != refinements(old.settings)
-        )
+        refitted = not (old.recipe and old.recipe.fits_like(base.recipe))
+        refined = refinements(base.settings) != refinements(old.settings)
+        by_hand |= state.by_hand or refined or (refitted and self.work.home is not None)
         self.do(replace(state.after_run(base, keep_mask=keep_mask), by_hand=by_hand))
+        if self.state.mask is None and self.target != MASK:
+            self.outputs.remove(MASK)
 
     def take(self, work: Work) -> None:
         """Show other work on this image. Its history starts here."""
-        self.work = work
+        self.work, self._examples_deleted = work, False
+        if self.target == MASK:
+            self.aim_at(LABELS)
         self.outputs.remove(STRUCTURES)
         self.show()
 
-    def _follow_source(self, event: Any = None) -> None:
-        """Follow the image layer after its scale, units or position have changed."""
+    def _follow_source(self, event: Any) -> None:
+        """Follow the image layer after its data, scale, units or position have changed."""
+        if self.source.shape != self._shape:  # Other data of another shape has its own document.
+            return
         self.outputs.follow_source()
-        now, grid = replace(self.source, extras=()).scan().grid, self.work.grid
+        scan = replace(self.source, extras=()).scan()
+        now, grid = scan.grid, self.work.grid
+        if event.type == "data":
+            self.work.follow_image(scan)
         if now.unit != grid.unit or not np.allclose(now.spacing, grid.spacing):
             self.work.grid = now
             self.show()

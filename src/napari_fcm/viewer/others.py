@@ -54,37 +54,27 @@ def work_of_layer(source: Source, layer: Any) -> Callable[[], Work]:
 
 def copies_of(document: Document) -> dict[str, Any]:
     """The labels of duplicates of the labels layer, by name, where they differ from it."""
-    found, shown = {}, document.layer
+    found, shown, ours = (
+        {},
+        document.layer_for(LABELS).data,
+        (LABELS, document.source.layer.unique_id),
+    )
     for layer in document.outputs.viewer.layers:
-        about = (
-            layer.metadata.get(ROLE),
-            layer.metadata.get(OWNER),
-            getattr(layer.data, "shape", None),
-        )
-        if (
-            shown is not None
-            and layer is not shown
-            and about == (LABELS, document.source.layer.unique_id, shown.data.shape)
-        ):
-            data = layer.data
-            lazy = isinstance(data, Overlay) and isinstance(shown.data, Overlay)
-            if (
-                len(data.edits.differences(shown.data.edits))
-                if lazy
-                else not np.array_equal(data, shown.data)
-            ):
-                found[layer.name] = sliceable(data).reshape(document.segmentation.shape).copy()
+        about = layer.metadata.get(ROLE), layer.metadata.get(OWNER)
+        if about != ours or (data := layer.data) is shown or data.shape != shown.shape:
+            continue
+        lazy = isinstance(data, Overlay) and isinstance(shown, Overlay)
+        if len(data.edits.differences(shown.edits)) if lazy else not np.array_equal(data, shown):
+            found[layer.name] = sliceable(data).reshape(document.segmentation.shape).copy()
     return found
 
 
 def save_copy(labels: Any, scan: Scan, classes: ClassTable, to: Destination) -> Path:
     """Under a name that is free, or that holds these very labels."""
     suffix = scan.grid.suffix if isinstance(labels, np.ndarray) else ".ome.zarr"
-    for number in itertools.count(1):
-        path = to.folder / f"{to.stem}_copy{number}_labels{suffix}"
-        if not path.exists():
-            files.write(path, labels, scan, classes)
-        elif not (sliceable(scan.aligned(files.read(path), "copy")) == labels).all():
-            continue
-        return path
-    raise AssertionError
+    paths = (to.folder / f"{to.stem}_copy{n}_labels{suffix}" for n in itertools.count(1))
+    path = next(
+        p for p in paths if not p.exists() or (scan.aligned(files.read(p), "copy") == labels).all()
+    )
+    files.write(path, labels, scan, classes)
+    return path

@@ -88,14 +88,12 @@ class Outputs:
     def add_labels(self, role: str, data: Any, **options: Any) -> Any:
         self.remove(role)
         options = {**self.source.output_options(role), "opacity": 0.5, **options}
-        # A visible layer would read its first slice before it knows which one is in view.
-        layer = Labels(
-            self._shaped(data),
-            **options | {"visible": isinstance(data, np.ndarray) and options.get("visible", True)},
-        )
+        # A lazy layer that is visible would read its first slice, and not the one in view.
+        late = not isinstance(data, np.ndarray) and options.pop("visible", True)
+        layer = Labels(self._shaped(data), **{"visible": isinstance(data, np.ndarray), **options})
         layer.brush_size = 4
         self._add(role, layer, on_top=role not in (MASK, STRUCTURES))
-        if options.get("visible", True) and not layer.visible:
+        if late:
             layer.visible = True
         return layer
 
@@ -145,18 +143,9 @@ class Outputs:
         if layer is None:
             return
         data, self._shown[role] = layer.data, now
-        if (
-            shown is None
-            or shown.base.labels is not now.base.labels
-            or shown.base.recipe is not now.base.recipe
-            or shown.dtype != now.dtype
-        ):
+        if shown is None or shown.base is not now.base or shown.dtype != now.dtype:
             new = self._shaped(whole())
-            if (
-                isinstance(data, np.ndarray)
-                and isinstance(new, np.ndarray)
-                and data.dtype == new.dtype
-            ):
+            if type(data) is type(new) is np.ndarray and data.dtype == new.dtype:
                 data[...] = new
                 layer.refresh()
             else:
@@ -201,10 +190,8 @@ class Outputs:
         for label in (label for label in shown if label > len(rows)):
             self.remove(f"{_MEMBERSHIP} {label}")
         for label, row in enumerate(rows, 1):
-            role, style = (
-                f"{_MEMBERSHIP} {label}",
-                (now.classes.name(label), now.classes.color_of(label)),
-            )
+            role = f"{_MEMBERSHIP} {label}"
+            style = now.classes.name(label), now.classes.color_of(label)
             whole = partial(now.membership, row, label)
             if is_new := add and self.get(role) is None:
                 self.show_image(

@@ -55,11 +55,8 @@ class Preview:
 
     def _inputs(self, scan: Scan, recipe: Recipe) -> Job[tuple[Inputs, bool]]:
         """And whether they are done in blocks."""
-        inputs, settings, old = (
-            recipe.passes[-1].framed(scan.inputs(recipe.mask)),
-            recipe.settings,
-            self._cached,
-        )
+        inputs = recipe.passes[-1].framed(scan.inputs(recipe.mask))
+        settings, old = recipe.settings, self._cached
         large = is_oversized(inputs, settings)
         if old and old.recipe.mask is None and recipe.mask is None:
             finders = {(each.auto_mask, each.atlas) for each in (settings, old.recipe.settings)}
@@ -101,16 +98,12 @@ class Preview:
 
     def labels(self, scan: Scan, recipe: Recipe, base: Base, only: Only) -> Job[tuple[Array, bool]]:
         """One slice, in the shape that its index selects; and whether a `refit` would change it."""
-        known, step, key = (
-            (yield from self._serving(scan, recipe, base)),
-            recipe.passes[-1],
-            key_of(only),
-        )
+        known = yield from self._serving(scan, recipe, base)
+        step, key = recipe.passes[-1], key_of(only)
         inputs, model = known.inputs, known.model.with_settings(step.settings)
         if step.only:
-            return (
-                yield from slice_job(inputs, step.settings, only, recipe.examples)
-            ).labels, False
+            found = yield from slice_job(inputs, step.settings, only, recipe.examples)
+            return found.labels, False
         if any(only[axis] is None for axis in inputs.frame_axes):
             raise InputError("A preview needs a view within one frame. Put time on a slider.")
         volume, box, cache = inputs.volume_at(key), None, None

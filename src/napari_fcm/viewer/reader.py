@@ -10,7 +10,6 @@ import numpy as np
 
 from napari_fcm.core.checks import as_whole_numbers
 from napari_fcm.io import files
-from napari_fcm.io.grid import SHOWN_DIRECTIONS
 from napari_fcm.io.scan import Scan
 from napari_fcm.viewer.origin import OPENED, ORIGIN, Origin
 
@@ -35,7 +34,6 @@ def _contrast(channel: Any) -> tuple[float, float] | None:
 def layer_data(scan: Scan, name: str, *, as_image: bool = False) -> list[LayerData]:
     """A layer for each channel, with a scale only: an oblique affine breaks the brush."""
     grid, count = scan.grid, 1 if scan.rgb else len(scan.channels)
-    letters = grid.axes if grid.affine is None else grid.axes[:-3] + SHOWN_DIRECTIONS
     layers: list[LayerData] = []
     for channel in range(count):
         origin = Origin(grid, scan.path, channel, count)
@@ -49,7 +47,7 @@ def layer_data(scan: Scan, name: str, *, as_image: bool = False) -> list[LayerDa
             "scale": grid.spacing,
             "translate": grid.origin,
             "units": [None if letter == "T" else grid.unit for letter in grid.axes],
-            "axis_labels": tuple(letters),
+            "axis_labels": tuple(grid.order),
             "metadata": {ORIGIN: origin},
         }
         data = levels if scan.coarser else levels[0]

@@ -26,8 +26,8 @@ class Workspace:
         return cls._all[viewer]
 
     def document(self, source: Source) -> Document:
-        # Another level or channel axis gives labels of another shape, and so other layers.
-        key = source.layer.unique_id, source.shape, source.grid.shape
+        # Another level, or another axis of time or channels, gives other labels.
+        key = source.layer.unique_id, source.shape, source.grid.shape, source.grid.time_axes
         if (found := self._documents.get(key)) is None:
             found = self._documents[key] = Document(self._viewer, source)
         found.outputs.source = source

@@ -1,10 +1,12 @@
 """NRRD, through pynrrd. Labels are written as a 3D Slicer segmentation."""
 
+import io
 import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes
 
 import nrrd
 import numpy as np
@@ -66,25 +68,25 @@ def read(path: Path) -> Scan:
     return from_stored(array, axes, grid, rgb=any(kind.startswith("rgb") for kind in kinds))
 
 
-def _flattened(scan: Scan, segments: list[dict[str, str]]) -> Any:
-    """Slicer's layers as one, with the segments numbered from 1."""
+def _flattened(scan: Scan, segments: list[dict[str, str]], values: list[int]) -> Any:
+    """Slicer's layers as one, with these values for the segments."""
     layers = scan.channels.reshape(-1, *scan.grid.shape[-3:])
     if (np.count_nonzero(layers, axis=0) > 1).any():
         raise InputError(
             "its segments overlap, and a voxel can have only one class here. In 3D Slicer, export "
             "the ones that you want as a labelmap."
         )
-    labels = np.zeros(layers.shape[1:], np.min_scalar_type(len(segments)))
-    for number, each in enumerate(segments):
-        labels[layers[int(each.get("Layer", number))] == int(each.get("LabelValue", 1))] = (
-            number + 1
-        )
+    labels = np.zeros(layers.shape[1:], np.min_scalar_type(max(values)))
+    for number, (each, value) in enumerate(zip(segments, values, strict=True)):
+        labels[layers[int(each.get("Layer", number))] == int(each.get("LabelValue", 1))] = value
     return labels
 
 
 def read_labels(path: Path) -> tuple[Scan, dict[int, Looks]]:
     """With the names, colours and other fields of 3D Slicer's segments."""
-    scan, header = read(path), nrrd.read_header(str(path))
+    scan = read(path)
+    with path.open("rb") as file:  # pynrrd would drop what is not ASCII.
+        header = nrrd.read_header(line.decode(errors="replace") for line in file)
     numbered: dict[int, dict[str, str]] = defaultdict(dict)
     for key, value in header.items():
         if found := re.fullmatch(r"Segment(\d+)_(\w+)", key):
@@ -92,7 +94,8 @@ def read_labels(path: Path) -> tuple[Scan, dict[int, Looks]]:
     segments, grid = [numbered[number] for number in sorted(numbered)], scan.grid
     values = [int(each.get("LabelValue", 1)) for each in segments]
     if segments and header["kinds"][0] == "list":
-        labels, values = _flattened(scan, segments), list(range(1, len(segments) + 1))
+        values = values if len(set(values)) == len(values) else list(range(1, len(values) + 1))
+        labels = _flattened(scan, segments, values)
         grid = replace(
             grid,
             axes="ZYX",
@@ -116,14 +119,13 @@ def _segments(
         about = {
             "ID": f"Segment_{label}" + "_new" * bool(kept),  # Slicer's own have such names too.
             **(kept.get(label, {}) if isinstance(kept, dict) else {}),
-            # The header is ASCII, a line per field.
-            "Name": " ".join(classes.name(label).split()).encode("ascii", "replace").decode(),
+            "Name": " ".join(classes.name(label).split()),  # The header has a line per field.
             "Color": " ".join(f"{part / 255:.6g}" for part in classes.rgb_of(label)),
             "LabelValue": str(label),
             "Layer": "0",
             "Extent": " ".join(f"0 {size - 1}" for size in shape[:-4:-1]),
         }
-        fields |= {f"Segment{index}_{key}": value for key, value in about.items()}
+        fields |= {f"Segment{index}_{key}": quote(value) for key, value in about.items()}
     return fields
 
 
@@ -160,4 +162,8 @@ def write(path: Path, stored: Any, grid: Grid, classes: ClassTable | None) -> No
             "kinds": ["domain"] * 2 + others,
         }
         array = array[:, :, 0]
-    nrrd.write(str(path), array, header, compression_level=1)
+    nrrd.write(file := io.BytesIO(), array, header, compression_level=1)
+    text, gap, voxels = file.getvalue().partition(b"\n\n")
+    path.write_bytes(
+        unquote_to_bytes(text) + gap + voxels
+    )  # Slicer reads UTF-8; pynrrd writes ASCII.

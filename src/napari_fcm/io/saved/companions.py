@@ -15,7 +15,7 @@ from napari_fcm.io.atomic import is_input
 from napari_fcm.io.grid import Grid
 from napari_fcm.pipeline.inputs import sliceable
 
-NOT_REPLACED = "is yours, or was edited, so it was not replaced."
+NOT_REPLACED = "so it was not replaced."
 MASK, STRUCTURES, CORRECTED = "_mask", "_structures", "_corrected"
 
 
@@ -26,6 +26,7 @@ class Companions:
     known: Mapping[str, str]  # the hash of each as it was last written
     inputs: Sequence[Path]
     place: Callable[[str], Path]
+    keeps: bool = False  # whether the labels are those that the earlier structures went with
     notes: list[str] = field(default_factory=list)
     _written: list[Path] = field(default_factory=list)
 
@@ -40,7 +41,7 @@ class Companions:
             self._written.append(self.place(path.name))
             files.write_in_place(self._written[-1], sliceable(array), grid, classes)
         elif not is_input(path, self.inputs):
-            self.notes.append(f"{path.name} {NOT_REPLACED}")
+            self.notes.append(f"{path.name} is yours, or was edited, {NOT_REPLACED}")
 
     def _earlier(self) -> set[str]:
         """The names that an earlier save wrote, and this one does not."""
@@ -52,10 +53,17 @@ class Companions:
             name
             for name in self._earlier()
             if name.startswith(self.stem.name + STRUCTURES)
+            and not self.keeps
             and self._is_replaceable(self.stem.parent / name)
         }
 
     def hashes(self) -> dict[str, str]:
         """Of all that will stand once the save is done, as they were written."""
+        old = (name for name in self._earlier() if self.keeps and STRUCTURES + "." in name)
+        self.notes += [
+            f"{name} could not follow the fixes, {NOT_REPLACED}"
+            for name in old
+            if self._is_replaceable(self.stem.parent / name)
+        ]
         standing = {name: self.known[name] for name in sorted(self._earlier() - self.stale())}
         return standing | {path.name: files.digest(path) for path in self._written}

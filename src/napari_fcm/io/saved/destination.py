@@ -6,12 +6,15 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from napari_fcm.core.classes import ClassTable, Looks
 from napari_fcm.core.errors import InputError
 from napari_fcm.io import files
 from napari_fcm.io.atomic import write_text
+from napari_fcm.io.class_tables import itksnap_line, itksnap_text, read_table
 from napari_fcm.io.saved.record import SETTINGS_SUFFIX, FileRef, Record, read_record, relative_path
 
 
@@ -59,8 +62,19 @@ class Destination:
         return (
             same_input
             and not record.is_users
+            and not self.renamed(record)
             and labels in (None, record.labels_sha256, record.replaced_sha256)
         )
+
+    def renamed(self, record: Record) -> dict[int, Looks]:
+        """The names and colours that a user has changed in the table for ITK-SNAP."""
+        ours = set(itksnap_text(record.class_table).splitlines())
+        with suppress(InputError):
+            table = ClassTable.of_looks(
+                looks := read_table(self.folder / f"{self.stem}_itksnap.txt")
+            )
+            return {k: looks[k] for k in table.labels if itksnap_line(table, k) not in ours}
+        return {}
 
     def record(self) -> Record | None:
         return read_record(self.record_path) if self.record_path.exists() else None

@@ -12,6 +12,7 @@ import numpy as np
 from napari_fcm.core.checks import as_whole_numbers, narrowed
 from napari_fcm.core.classes import ClassTable, Looks
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.tiling import CHUNK
 from napari_fcm.core.types import Array
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.segmentation import HIGHEST_LABEL, Segmentation
@@ -22,6 +23,7 @@ from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.blocks import is_large
 from napari_fcm.priors.structures import legend
 
+RESAMPLED = "The image was resampled onto the labels' grid."
 MOST_CLASSES = 65_535
 _MOST_UNUSED = 64  # A table with more names than this lists only those that the labels use.
 _WHOLE = 1e-3  # how far from a whole number a stored float may be
@@ -50,9 +52,20 @@ class LabelFile:
         files.write_in_place(path, stored, self.grid, classes)
 
 
+def _middle(array: Any) -> Any:
+    """All of an array in memory, and a small part of a lazy one."""
+    return (
+        array
+        if isinstance(array, np.ndarray)
+        else array[*(slice(max(n // 2 - CHUNK, 0), n // 2 + 1) for n in array.shape)]
+    )
+
+
 def as_labels(array: Any, name: str) -> Any:
     """Whole numbers: in memory and in the smallest type, unless they are large."""
     if is_large(array):
+        if array.dtype.kind == "f":
+            as_labels(np.asarray(_middle(array)), name)
         return array if array.dtype.kind in "ui" else array.round().astype(np.int32)
     array = np.asarray(array)
     whole = as_whole_numbers(array, "labels")
@@ -65,12 +78,13 @@ def as_labels(array: Any, name: str) -> Any:
 
 
 def on_one_grid(
-    image: Scan, labels: Scan, *, trusted: bool = False
+    image: Scan, labels: Scan, *, trusted: bool = False, pad: bool = True
 ) -> tuple[Scan, Scan, list[str]]:
     """The two on one grid, and a note if that changed the image. No label is ever interpolated.
 
     3D Slicer crops its labels, and FreeSurfer has a grid of its own. `trusted` labels are known
-    to be this image's. Any other difference is taken for a wrong file.
+    to be this image's. Any other difference is taken for a wrong file. Without `pad`, cropped
+    labels stay so.
     """
     try:
         image.aligned(labels, "segmentation")
@@ -78,7 +92,7 @@ def on_one_grid(
         if any(each.grid.affine is None or each.grid.time_axes for each in (image, labels)):
             raise
         matrix, suffix = labels.grid.onto(image.grid), labels.grid.suffix
-        from_slicer = isinstance(labels.grid.kept, dict) and labels.grid.kept
+        from_slicer = pad and isinstance(labels.grid.kept, dict) and labels.grid.kept
         if (
             from_slicer
             and np.allclose(matrix, matrix.round(), atol=1e-2)
@@ -95,7 +109,7 @@ def on_one_grid(
         if not trusted and (suffix not in (".mgz", ".mgh") or seen.sum() < _SEEN * len(seen)):
             raise
         grid = replace(labels.grid, kept=None, suffix=image.grid.suffix)
-        return image.resampled(grid, 1), labels, ["The image was resampled onto the labels' grid."]
+        return image.resampled(grid, 1), labels, [RESAMPLED]
     return image, labels, []
 
 
@@ -132,8 +146,7 @@ def imported(image: Scan, labels: Scan, name: str, *tables: Mapping[int, Looks])
             "each class."
         )
     array = as_labels(image.aligned(labels, "segmentation"), name)
-    middle = tuple(slice(size // 2, size // 2 + 1) for size in array.shape[:-2])
-    used = np.unique(array if isinstance(array, np.ndarray) else np.asarray(array[middle]))
+    used = np.unique(np.asarray(_middle(array)))
     if len(used) > MOST_CLASSES + 1 or used[-1] > HIGHEST_LABEL:
         raise InputError(
             f"{name} has {len(used):,} values up to {used[-1]:,}. The limits are "

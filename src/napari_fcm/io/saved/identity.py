@@ -1,21 +1,17 @@
-"""Telling which image some work belongs to, and finding it again."""
+"""Telling which image some work belongs to."""
 
 import hashlib
 import itertools
-import os
-from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from napari_fcm.analysis.volumes import tally
 from napari_fcm.core.edits import NOWHERE
-from napari_fcm.core.errors import InputError
 from napari_fcm.io import files
 from napari_fcm.io.grid import Grid
-from napari_fcm.io.saved.record import FileRef, Record
+from napari_fcm.io.saved.record import Record
 from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.blocks import is_large
 
@@ -29,16 +25,16 @@ def fingerprint(image: Any) -> str:
     shape = repr(image.shape).encode()
     if is_large(image):
         places = itertools.product(*([n // 4, n // 2, 3 * n // 4] for n in image.shape))
-        patches = [image[*(slice(at, at + _PATCH) for at in place)].ravel() for place in places]
-        return hashlib.sha256(shape + np.asarray(np.concatenate(patches)).tobytes()).hexdigest()[
-            :24
+        sample = np.concatenate(
+            [image[*(slice(at, at + _PATCH) for at in place)].ravel() for place in places]
+        )
+    else:
+        if not isinstance(image, np.ndarray):
+            image = image[*(slice(size // 2, size // 2 + 2) for size in image.shape[:-2])]
+        sample = image[
+            *(slice(None, None, size // _FINGERPRINT_VOXELS + 1) for size in image.shape)
         ]
-    if not isinstance(image, np.ndarray):
-        image = image[*(slice(size // 2, size // 2 + 2) for size in image.shape[:-2])]
-    sample = np.asarray(
-        image[*(slice(None, None, size // _FINGERPRINT_VOXELS + 1) for size in image.shape)]
-    )
-    return hashlib.sha256(shape + sample.tobytes()).hexdigest()[:24]
+    return hashlib.sha256(shape + np.asarray(sample).tobytes()).hexdigest()[:24]
 
 
 def absent_image(grid: Grid) -> Scan:
@@ -86,30 +82,3 @@ def is_its_image(scan: Scan, record: Record, labels: Scan | None = None) -> bool
     return labels is not None and _has_saved_means(
         scan, record, scan.aligned(labels, "saved labels")
     )
-
-
-def places_of(reference: FileRef, folder: Path) -> list[Path]:
-    """Where an input was, and beside the settings file; as far as they exist."""
-    path = Path(os.path.normpath(folder.resolve() / reference.path))
-    return [each for each in dict.fromkeys([path, folder.resolve() / path.name]) if each.exists()]
-
-
-def extra_channels(record: Record, folder: Path, known: Iterable[Scan]) -> list[Scan] | None:
-    """None if one is missing or has changed."""
-    others, found = [each.path for each in known if each.path and each.path.exists()], []
-    for reference in record.extra_channels:
-        paths = (*places_of(reference, folder), *others)
-        if not (path := next((p for p in paths if files.digest(p) == reference.sha256), None)):
-            return None
-        found.append(files.read(path))
-    return found
-
-
-def not_found(record: Record, given: bool) -> InputError:
-    named = f", {record.input.path}," if record.input else ""
-    if given:
-        return InputError(
-            f"This work was made on another image{named[:-1]}. Open that one first. To lay its "
-            "labels over this image all the same, open the labels file as a segmentation."
-        )
-    return InputError(f"The image of this work{named} was not found. Open it first, then the work.")

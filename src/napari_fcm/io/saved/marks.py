@@ -118,4 +118,8 @@ class Marks:
         strokes = self.edits("mask_strokes")
         if mask is None and strokes:
             mask = Base.blank(base.labels).labels
-        return state if mask is None else replace(state, mask=mask_of(mask, strokes))
+        return (
+            state
+            if mask is None
+            else replace(state, mask=mask_of(mask, strokes), mask_is_off=record.mask_is_off)
+        )

@@ -16,13 +16,26 @@ from napari_fcm.core.types import Job, Progress, finish
 from napari_fcm.editing.state import State
 from napari_fcm.io import files
 from napari_fcm.io.class_tables import read_table
-from napari_fcm.io.saved import foreign, identity, reopening
+from napari_fcm.io.saved import finding, foreign, identity, reopening
 from napari_fcm.io.saved.destination import Destination
 from napari_fcm.io.saved.foreign import LabelFile
-from napari_fcm.io.saved.record import SETTINGS_SUFFIX, read_record
+from napari_fcm.io.saved.record import SETTINGS_SUFFIX, Record, read_record
 from napari_fcm.io.saved.work import Work
 from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.inputs import sliceable
+
+
+def _stored_labels(record: Record, path: Path) -> tuple[Scan | None, dict[int, Looks], str | None]:
+    """With their names and hash. None if they are gone, or stale after a broken save."""
+    digest = files.digest(path) if path.exists() else None
+    if digest is None or record.labels_sha256 != digest == record.replaced_sha256:
+        return None, {}, digest
+    return *files.read_labels(path), digest
+
+
+def _renamed(state: State, looks: Mapping[int, Looks]) -> State:
+    classes = foreign.named(state.labels.classes, looks)
+    return state.edited("labels", replace(state.labels, classes=classes)) if looks else state
 
 
 def saved_work(
@@ -33,25 +46,23 @@ def saved_work(
     record, folder = read_record(path), path.absolute().parent
     if not record.labels:
         raise InputError(f"{path.name} holds settings, but no segmentation.")
-    labels, digest = reopening.stored_labels(record, folder)
-    found = reopening.find_image(record, folder, labels, known, insist=insist)
-    if found is None and (needs_image or labels is None):
-        raise identity.not_found(record, given=insist or (record.input is None and bool(known)))
-    if found is None:
-        assert labels is not None
-        scan, same_image = identity.absent_image(labels.grid).sized(record.layout), True
-    else:
-        scan, same_image = found
+    labels, looks, digest = _stored_labels(record, folder / record.labels)
     edited = labels is not None and digest != record.labels_sha256
-    state = yield from reopening.restored(
-        record, folder, scan, labels, edited=edited, same_image=same_image
+    found = finding.find_image(record, folder, labels, known, insist=insist, edited=edited)
+    if found is None and needs_image:
+        raise finding.not_found(record, given=insist or (record.input is None and bool(known)))
+    found, home = (
+        found or finding.without_image(record, labels),
+        Destination(folder, record.stem, known_labels=digest),
     )
+    state = yield from reopening.restored(record, folder, found, edited=edited)
+    state = _renamed(state, (looks if edited else {}) | home.renamed(record))
     # These files are ours to replace, so they are given no path to protect.
-    work = Work(scan, state, LabelFile.of(replace(labels, path=None), scan) if labels else None)
-    work.notes = list(filter(None, [state.labels.base.stale]))
-    work.imageless = (record, folder) if found is None else None
-    stem = record.labels.rpartition("_labels.")[0]
-    work.settle_at(Destination(folder, stem, known_labels=digest))
+    like = LabelFile.of(replace(found.labels, path=None), found.scan) if found.labels else None
+    work = Work(found.scan, state, like)
+    work.notes = [*found.notes, *filter(None, [state.labels.base.stale])]
+    work.lacking = (record, folder) if found.lacks else None
+    work.settle_at(home, folder / record.labels)
     return work
 
 
@@ -92,14 +103,14 @@ def opening(path: Path, image: Scan | None, table: Path | None = None) -> Job[Wo
             work = yield from saved_work(
                 settings, known, insist=bool(known), needs_image=bool(known)
             )
+    elif any(path.glob("*" + SETTINGS_SUFFIX)):
+        raise InputError(f"{path} is a folder of results. Open one of its settings files.")
     if work is None:
         yield Progress(f"Opening {path.name}")
         labels, looks = files.read_labels(path)
         return foreign_work(labels, path.name, image, looks, table)
     if table:
-        segmentation = work.state.labels
-        classes = foreign.named(segmentation.classes, read_table(table))
-        work.history.amend(work.state.edited("labels", replace(segmentation, classes=classes)))
+        work.history.amend(_renamed(work.state, read_table(table)))
     return work
 
 

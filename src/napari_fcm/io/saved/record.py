@@ -13,7 +13,8 @@ from napari_fcm.core.settings import Colour, Frozen, Settings, explain
 from napari_fcm.editing.base import Facts
 from napari_fcm.editing.state import State, refinements
 from napari_fcm.io.files import digest
-from napari_fcm.io.scan import Choices
+from napari_fcm.io.grid import Grid
+from napari_fcm.io.scan import Choices, Scan
 from napari_fcm.pipeline.recipe import Only, Pass, SliceAxes
 
 FORMAT_VERSION = 2  # It only adds fields to version 1, which is read as it is.
@@ -60,6 +61,9 @@ class Record(Facts):
     request_sha256: str | None = None  # of a batch's inputs and options, to tell what is up to date
     layout: Choices = Choices()
     marks: str | None = None  # the file with the mask, examples and fixes
+    marked: bool = True  # False if that holds none of those, and the work can do without it
+    mask_is_off: bool = False
+    voxel_order: str | None = None  # of the marks
     hand_made: bool = False  # whether the user changed anything
     files: tuple[str, ...] = ()  # all that were written with this one
     labels: str | None = None
@@ -71,12 +75,13 @@ class Record(Facts):
     structures: tuple[dict[str, Any], ...] = ()
 
     @classmethod
-    def of(cls, state: State, choices: Choices) -> "Record":
+    def of(cls, state: State, scan: Scan) -> "Record":
         """All that is known without looking at a voxel."""
         base, table = state.labels.base, state.labels.classes
         *earlier, last = (
             base.recipe.passes if base.recipe else [Pass(settings=base.offered or Settings())]
         )
+        used = base.recipe and (base.recipe.examples or base.recipe.mask is not None)
         return cls(
             **dict(base.facts),
             **dict(
@@ -89,7 +94,10 @@ class Record(Facts):
                 for k in table.labels
             ),
             earlier_passes=tuple(earlier),
-            layout=choices,
+            layout=scan.choices,
+            marked=bool(state.labels.fixes or state.example_marks or used),
+            mask_is_off=state.mask_is_off,
+            voxel_order=scan.grid.order,
             hand_made=state.by_hand or not base.recipe,
         )
 
@@ -97,6 +105,14 @@ class Record(Facts):
         return json.dumps(
             {"format_version": FORMAT_VERSION} | self.model_dump(mode="json"), indent=2
         )
+
+    def has_order_of(self, grid: Grid) -> bool:
+        return self.voxel_order in (None, grid.order)
+
+    @property
+    def stem(self) -> str:
+        """What the names of its files start with."""
+        return str(self.labels).rpartition("_labels.")[0]
 
     @property
     def passes(self) -> tuple[Pass, ...]:

@@ -72,16 +72,9 @@ class Recovery:
         self.path = (
             self.path or state_folder() / f"{fingerprint(scan.channels[0])}-{self._name}.npz"
         )
-        about = {
-            "whereabouts": whereabouts,
-            "spacing": scan.grid.spacing,
-            "unit": scan.grid.unit,
-        }
         arrays: dict[str, Any] = marks.edits_of(state, dense=False)
-        arrays |= {
-            "record": Record.of(state, scan.choices).as_json().encode(),
-            "about": json.dumps(about),
-        }
+        arrays["record"] = Record.of(state, scan).as_json().encode()
+        arrays["whereabouts"] = json.dumps(whereabouts)
         with staged(self.path.parent) as place:
             np.savez(place(self.path.name), bases=self._packed_bases(state), **arrays)
 
@@ -107,13 +100,14 @@ def left_behind(image: Any) -> Path | None:
     return max(found, key=lambda path: path.stat().st_mtime, default=None)
 
 
-def _format_1(arrays: dict[str, Any]) -> dict[str, Any]:
-    """It has only the passes and the marks."""
-    *earlier, last = json.loads(arrays["passes"].item())
-    return {
-        "record": np.array(Record(**last, earlier_passes=earlier).as_json()),
-        "about": np.array("{}"),
-    }
+def _read(path: Path, shape: tuple[int, ...]) -> tuple[Marks, Record, dict[str, Any]]:
+    arrays = Marks.read(path, shape).arrays
+    if "passes" in arrays:  # Format 1 has only those and the marks.
+        *earlier, last = json.loads(arrays["passes"].item())
+        return Marks(arrays, shape), Record(**last, earlier_passes=earlier), {}
+    bases = Marks.read(io.BytesIO(arrays["bases"].tobytes()), shape).arrays
+    record = Record.model_validate_json(arrays["record"].item())
+    return Marks({**arrays, **bases}, shape), record, json.loads(arrays["whereabouts"].item())
 
 
 def _earlier(whereabouts: dict[str, Any], scan: Scan) -> Job[Work | None]:
@@ -125,47 +119,29 @@ def _earlier(whereabouts: dict[str, Any], scan: Scan) -> Job[Work | None]:
 
 
 def recovered(path: Path, scan: Scan) -> Job[Work]:
-    shape = scan.grid.shape
-    arrays = dict(Marks.read(path, shape).arrays)
-    arrays |= (
-        _format_1(arrays)
-        if "passes" in arrays
-        else Marks.read(io.BytesIO(arrays["bases"].tobytes()), shape).arrays
-    )
-    record, about = (
-        Record.model_validate_json(arrays["record"].item()),
-        json.loads(arrays["about"].item()),
-    )
-    if "spacing" in about and (tuple(about["spacing"]), about["unit"]) != (
-        scan.grid.spacing,
-        scan.grid.unit,
-    ):
-        size = [
-            step for axis, step in enumerate(about["spacing"]) if axis not in scan.grid.time_axes
-        ]
-        scan = scan.sized(
-            scan.choices.model_copy(update={"voxel_size": tuple(size), "unit": about["unit"]})
-        )
-    found, earlier = Marks(arrays, shape), (yield from _earlier(about.get("whereabouts", {}), scan))
-    old = earlier and earlier.state.labels.base
-    labels = found.image("base")
+    found, record, whereabouts = _read(path, scan.grid.shape)
+    if record.layout.voxel_size:
+        scan = scan.sized(record.layout.model_copy(update={"channels": scan.choices.channels}))
+    earlier, labels = (yield from _earlier(whereabouts, scan)), found.image("base")
+    like = earlier.like if earlier else None
+    if earlier and earlier.whereabouts["labels"] != whereabouts["labels"]:
+        earlier = None  # Its files were saved anew in the meantime, and are someone else's work.
+    old = earlier.state.labels.base if earlier else None
     recipe = found.recipe(record, old.recipe.mask if old and old.is_lazy and old.recipe else None)
-    if (
-        old
-        and about["whereabouts"]["is_base"]
-        and (labels is None or np.array_equal(old.labels, labels))
-    ):
+    if old and whereabouts["is_base"] and (labels is None or np.array_equal(old.labels, labels)):
         base = old
     elif labels is not None:
         base = base_of(record, labels, recipe, scan)
     elif recipe is not None:
         base = yield from base_job(scan, recipe, None, state_folder())
+    elif record.imported:
+        raise InputError(
+            f"The unsaved work lies over {record.imported}, which has moved or changed."
+        )
     else:
         base = Base.blank(scan.channels[0], record.settings)
-    # Files that were saved anew in the meantime are someone else's work by now.
-    unchanged = earlier and earlier.whereabouts.get("labels") == about["whereabouts"]["labels"]
     state = replace(found.state(record, base, found.fixes), by_hand=True)
-    if earlier is None or not unchanged:
-        return Work(scan, state, earlier.like if earlier else None)
+    if earlier is None:
+        return Work(scan, state, like)
     earlier.history, earlier.grid = History(state), scan.grid
     return earlier

@@ -19,7 +19,7 @@ from napari_fcm.editing.overlay import take
 from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.editing.state import State
 from napari_fcm.io import files
-from napari_fcm.io.atomic import remove, staged
+from napari_fcm.io.atomic import remove, staged, write_text
 from napari_fcm.io.class_tables import itksnap_text
 from napari_fcm.io.saved import marks
 from napari_fcm.io.saved.companions import CORRECTED, MASK, STRUCTURES, Companions
@@ -178,18 +178,23 @@ def save_job(
         structures = yield from measures.structures(
             _as_written(segmentation, labels), grid.time_axes
         )
-        companions = Companions(to.folder / to.stem, suffix, known, protected, place)
+        # What was stored with these labels, but could not be read or renewed, stays as it is.
+        is_stored = base.stored_memberships is not None
+        kept = [name for name in ours if is_stored and not len(rows) and "_memberships." in name]
+        companions = Companions(
+            to.folder / to.stem, suffix, known, protected, place, keeps=is_stored
+        )
         yield from _write_companions(companions, scan, state, structures, options)
         _write_marks(marks_path, state, rows, labels, sums)
         _write_overview(overview, scan, labels, segmentation.classes)
         empty = (
             k for k in segmentation.fitted if not any(k in each and each[k][0] for each in sums)
         )
-        record = Record.of(state, scan.choices).model_copy(
+        record = Record.of(state, scan).model_copy(
             update=_sources(scan, to)
             | {
                 "marks": marks_path.name,
-                "files": (*written, *(hashes := companions.hashes())),
+                "files": (*written, *kept, *(hashes := companions.hashes())),
                 "labels": labels_path.name,
                 "labels_sha256": files.digest(labels_path),
                 "replaced_sha256": to.known_labels,
@@ -209,8 +214,10 @@ def save_job(
         if to.edited_elsewhere():
             raise InputError(f"{labels_path.name} was edited in the meantime, and is kept.")
         # What is not written again would describe labels that are gone.
-        for name in (ours - {*written, *known}) | companions.stale():
+        for name in (ours - {*written, *kept, *known}) | companions.stale():
             if name.startswith(to.stem) and Path(name).name == name:
                 remove(to.folder / name)
     to.known_labels = record.labels_sha256
+    if record.replaced_sha256:  # The save is whole, so those labels are the user's if they return.
+        write_text(to.record_path, record.model_copy(update={"replaced_sha256": None}).as_json())
     return record

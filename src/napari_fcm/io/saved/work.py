@@ -19,14 +19,16 @@ from napari_fcm.editing.history import History
 from napari_fcm.editing.overlay import as_fixes, laid_over
 from napari_fcm.editing.state import State
 from napari_fcm.io import files
-from napari_fcm.io.saved import reopening
 from napari_fcm.io.saved.destination import Destination, destinations, free_destination
+from napari_fcm.io.saved.finding import Found
 from napari_fcm.io.saved.foreign import LabelFile
 from napari_fcm.io.saved.record import Record, relative_path
+from napari_fcm.io.saved.reopening import restored
 from napari_fcm.io.saved.rows import volume_rows
 from napari_fcm.io.saved.saving import Options, save_job
 from napari_fcm.io.saved.summary import write_summary
 from napari_fcm.io.scan import Scan
+from napari_fcm.pipeline.blocks import is_large
 from napari_fcm.pipeline.inputs import sliceable
 
 
@@ -52,11 +54,19 @@ class Work:
         self._scan, self.history, self.like = scan, History(state), like
         self.grid = scan.grid  # with the voxel size that was entered last
         self.notes: list[str] = []
-        self.imageless: tuple[Record, Path] | None = None  # if it was opened without its image
-        # Another tool's labels and a run's are saved apart, so that neither replaces the other.
-        self._homes: dict[bool, Destination] = {}
+        self.lacking: tuple[Record, Path] | None = None  # its record, if an input was not found
+        # Where it was saved, the latest last. Another tool's labels and a run's have their own
+        # places, so that neither replaces the other.
+        self._homes: dict[bool, list[Destination]] = {False: [], True: []}
         self._saved: tuple[State, Any] | None = None
-        self._stored: Base | None = None  # a lazy base that reads the files of a home
+        self._stored: Path | None = None  # the saved labels that a lazy base reads
+        self._stamps: dict[Path, Any] = {}
+        self._depend_on(scan.path if is_large(scan.channels[0]) else None)
+        self._depend_on(like.path if like and state.labels.base.is_lazy else None)
+
+    def _depend_on(self, store: Path | None) -> None:
+        if store is not None:
+            self._stamps[store] = _stamp(store)
 
     @property
     def scan(self) -> Scan:
@@ -66,6 +76,10 @@ class Work:
             return scan
         size = {"voxel_size": self.grid.steps, "unit": self.grid.unit}
         return scan.sized(scan.choices.model_copy(update=size))
+
+    def follow_image(self, scan: Scan) -> None:
+        """Take the image as it is now, which a run's labels do not need."""
+        self._scan = scan
 
     @property
     def state(self) -> State:
@@ -91,7 +105,7 @@ class Work:
         return {label: self.state.labels.classes.name(label) for label in self.state.labels.listed}
 
     def fix(self, where: Any, label: int) -> None:
-        """Give a label to some voxels. Label 0 erases them.
+        """Give a label to some voxels. Label 0, or -1 as in `fixes`, erases them.
 
         `where` is a boolean array like `labels`, or the indices that `similar_region` returns.
         """
@@ -99,7 +113,12 @@ class Work:
         if not isinstance(label, int | np.integer) or label < ERASED:
             raise InputError(f"The label must be a whole number from 0, but is {label!r}.")
         if isinstance(where, tuple):
-            chosen = np.ravel_multi_index(where, shape).ravel()
+            try:
+                chosen = np.ravel_multi_index(where, shape).ravel()
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"The voxels to fix are no arrays of indices into shape {shape}."
+                ) from None
         elif (where := sliceable(where)).dtype == bool:
             check_shape(where, shape, "array of voxels to fix")
             chosen = Edits.of(where).items()[0]
@@ -137,7 +156,7 @@ class Work:
     @property
     def home(self) -> Destination | None:
         """Where this work came from or went to."""
-        return self._homes.get(self.state.labels.base.imported is not None)
+        return next(reversed(self._homes[self.state.labels.base.imported is not None]), None)
 
     @property
     def whereabouts(self) -> dict[str, Any]:
@@ -162,15 +181,23 @@ class Work:
     def unsaved(self) -> bool:
         return self._saved != (self.state, self._size)
 
-    def settle_at(self, home: Destination) -> None:
+    def settle_at(self, home: Destination, labels: Path) -> None:
         """Note that the work is as its files at `home` have it."""
         base = self.state.labels.base
-        self._homes[base.imported is not None] = home
-        self._saved, self._stored = (self.state, self._size), base if base.is_lazy else None
+        self._homes[base.imported is not None].append(home)
+        self._saved, self._stored = (self.state, self._size), labels if base.is_lazy else None
+        self._depend_on(self._stored)
+
+    def amend(self, state: State) -> None:
+        """A change that is not the user's. It is no undo step, and leaves saved work saved."""
+        if not self.unsaved:
+            self._saved = state, self._size
+        self.history.amend(state)
 
     def _destination(self, base: Base, folder: Path, name: str) -> Destination:
-        home, path = self._homes.get(base.imported is not None), self.scan.path
-        if home and home.folder.resolve() == folder.resolve() and not home.edited_elsewhere():
+        homes, path = reversed(self._homes[base.imported is not None]), self.scan.path
+        home = next((each for each in homes if each.folder.resolve() == folder.resolve()), None)
+        if home and not home.edited_elsewhere():
             return home
         if base.imported is None and path is not None:
             return free_destination(destinations([path], folder)[0], path)
@@ -179,16 +206,26 @@ class Work:
             Destination(folder, re.sub(r"[^\w\-.+ ]", "_", name) or "image"), None
         )
 
-    def _lost_image(self, to: Destination) -> dict[str, Any]:
-        """The fields of a record that name an image which was not found."""
-        if self.imageless is None:
+    def _lacking_inputs(self, scan: Scan, to: Destination) -> dict[str, Any]:
+        """The fields of a record that name files which were not found, until another run."""
+        if self.lacking is None or scan.channels is not self._scan.channels:
             return {}
-        record, folder = self.imageless
-        about: dict[str, Any] = {"name": record.name, "image_sha256": record.image_sha256}
-        if record.input:
-            path = relative_path(folder / record.input.path, to.folder)
-            about["input"] = record.input.model_copy(update={"path": path})
-        return about
+        record, folder = self.lacking
+        sources = [
+            each.model_copy(update={"path": relative_path(folder / each.path, to.folder)})
+            for each in filter(None, [record.input, *record.extra_channels])
+        ]
+        about = {name: getattr(record, name) for name in ("name", "image_sha256", "image_changed")}
+        return about | {"input": next(iter(sources), None), "extra_channels": tuple(sources[1:])}
+
+    def _check_stores(self, base: Base) -> None:
+        """Zarr reads what is missing as zeros."""
+        for path, stamp in self._stamps.items():
+            if _stamp(path) != stamp and (path != self._stored or base.stored_memberships):
+                raise InputError(
+                    f"{path} was moved or replaced while this work was reading it, so nothing was "
+                    "saved. Put it back, and save again."
+                )
 
     def saving(self, folder: Path, options: Options, name: str = "image") -> Job[Saved]:
         """A job that saves the work as it is now, on any thread. Give its end to `settle`."""
@@ -197,21 +234,25 @@ class Work:
         resized = size != self._saved[1] if self._saved else scan.choices.voxel_size is not None
 
         def job() -> Job[Saved]:
+            if folder.is_file():
+                raise InputError(f"{folder} is a file. Give a folder to save in.")
+            self._check_stores(base)
             to = self._destination(base, folder.absolute(), name)
             earlier = to.record()
             to.accept_labels()
-            about = self._lost_image(to) | ({"name": earlier.name} if earlier else {})
+            about = self._lacking_inputs(scan, to) | ({"name": earlier.name} if earlier else {})
             if resized or (earlier and earlier.is_users):
                 about["hand_made"] = True
+            had_dicom = bool(earlier and scan.path and f"{to.stem}_seg.dcm" in earlier.files)
+            asked = replace(options, dicom_seg=options.dicom_seg or had_dicom)
             record = yield from save_job(
-                scan, state, to, options, self.like if base.imported else None, **about
+                scan, state, to, asked, self.like if base.imported else None, **about
             )
             write_summary(to.folder, mended=record.name)
-            renewed = None
-            if self._stored and to in self._homes.values():
-                stored = files.read(to.folder / str(record.labels))
-                renewed = yield from reopening.restored(
-                    record, to.folder, scan, stored, edited=False
+            renewed, labels = None, to.folder / str(record.labels)
+            if self._stored and self._stored.resolve() == labels.resolve():
+                renewed = yield from restored(
+                    record, to.folder, Found(scan, files.read(labels)), edited=False
                 )
             return Saved(to, record, state, size, renewed)
 
@@ -222,12 +263,21 @@ class Work:
         if (renewed := saved.renewed) is not None:
             # The files that the history read are replaced, so it starts anew from these.
             if now.labels.base is state.labels.base:
-                mask = now.mask and renewed.mask and replace(now.mask, base=renewed.mask.base)
+                mask = (
+                    replace(now.mask, base=renewed.mask.base)
+                    if now.mask and renewed.mask
+                    else now.mask
+                )
                 now = replace(now, labels=replace(now.labels, base=renewed.labels.base), mask=mask)
-            state = now if self.state is state else state
-            self.history, self._stored = History(now), now.labels.base
-        self._homes[state.labels.base.imported is not None] = saved.to
+            state, self.history = now if self.state is state else state, History(now)
+            self._depend_on(self._stored)
+        self._homes[state.labels.base.imported is not None].append(saved.to)
         self._saved = state, saved.size
+
+
+def _stamp(path: Path) -> Any:
+    """What changes when a file or folder is moved or written anew."""
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
 def _read_only(array: Any) -> Any:

@@ -16,6 +16,7 @@ from napari_fcm.io.scan import Choices
 from napari_fcm.pipeline.recipe import Pass
 from napari_fcm.pipeline.segment import announced
 from napari_fcm.viewer.document import Document
+from napari_fcm.viewer.outputs import LABELS
 from napari_fcm.widgets.segment.panel import SegmentPanel, segment_panel
 from napari_fcm.widgets.segment.review_bar import ReviewBar
 from napari_fcm.widgets.shared.panel import Panel
@@ -146,25 +147,25 @@ class BatchPanel(Panel):
     def _step(self, by: int) -> None:
         self.review(self._place + by)
 
-    def review(self, place: int) -> None:
+    def review(self, place: int, *notes: str) -> None:
         """Open a result in the Segment panel, after saving any corrections to the one before."""
         panel, before = segment_panel(self.viewer), self._reviewed
         if panel.controller.worker.busy or panel.filing.busy:
             raise InputError("The Segment panel is still working. Try again in a moment.")
         if before is not None:
             before.sync()
-        if not (
-            before and before.layer is not None and before.work.unsaved and (to := before.work.home)
-        ):
-            self._open(panel, place)
+        to = before.work.home if before and before.source.layer in self.viewer.layers else None
+        if not (before and to and before.work.unsaved):
+            self._open(panel, place, *notes)
             return
 
         def saved() -> None:
             self._corrected.add(to.stem)
             self._fill_table()
-            self._open(panel, place, f"{to.stem} was saved.")
+            self.review(place, f"{to.stem} was saved.")  # Strokes made meanwhile are saved too.
 
         panel.sources.image.layer = before.source.layer
+        before.layer_for(LABELS)
         panel.filing.save(to.folder, Options(), saved)
 
     def _open(self, panel: SegmentPanel, place: int, *notes: str) -> None:

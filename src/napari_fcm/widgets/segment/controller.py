@@ -177,13 +177,11 @@ class Controller:
         """The run that the controls describe now."""
         document, layer = self.document, self.sources.mask.layer
         document.sync()
-        step = self.sources.step(document.state.carried(self.form.settings))
-        mask = (
-            self.sources.mask_array() if layer is None or self.users_mask else document.mask_array
-        )
-        return document.source.scan(), Recipe(
-            (step,), mask, document.state.examples_for(step.settings)
-        )
+        state = document.next_state
+        step = self.sources.step(state.carried(self.form.settings))
+        is_own = layer is not None and self.users_mask is None
+        mask = document.mask_array if is_own else self.sources.mask_array()
+        return document.source.scan(), Recipe((step,), mask, state.examples_for(step.settings))
 
     def segment(self, lesson: Edits | None = None, **changes: Any) -> None:
         document, (scan, recipe) = self.document, self.asked()
@@ -192,10 +190,8 @@ class Controller:
         earlier = base.recipe.passes if base.recipe and document.layer is not None else ()
         recipe = Recipe(followed_by(earlier, recipe.passes[-1]), recipe.mask, examples)
         own_mask = self.sources.mask.layer is not None and self.users_mask is None
-        self._run(
-            _Pending(document, scan, recipe, lesson, own_mask),
-            base if len(recipe.passes) > 1 else None,
-        )
+        under = base if len(recipe.passes) > 1 else None
+        self._run(_Pending(document, scan, recipe, lesson, own_mask), under)
 
     def revise(self, **changes: Any) -> None:
         """Run the same fit again, with a change to what acts after it."""
@@ -219,7 +215,7 @@ class Controller:
             )
             self.present(document, commit, summary, base.facts.warnings)
 
-        self.worker.start(_run_job(asked, document.state, under), done)
+        self.worker.start(_run_job(asked, document.next_state, under), done)
 
     def edit(
         self, job: Job[Edits], then: Callable[[Segmentation], Segmentation] = lambda each: each
@@ -232,7 +228,7 @@ class Controller:
         def done(fixes: Edits) -> None:
             def apply() -> None:
                 document.sync()
-                document.edit(role, then(getattr(document.state, role).fixed(*fixes.items())))
+                document.edit(role, then(document.part(role).fixed(*fixes.items())))
                 self.status.say(f"{len(fixes):,} voxels changed. Ctrl+Z takes it back.")
 
             self._queue(self._when_free(document, apply))
@@ -261,45 +257,40 @@ class Controller:
     ) -> None:
         """Make a change that brings other labels. They show first, and the other layers follow."""
 
-        def labels() -> Iterator[None]:
+        def steps() -> Iterator[None]:
             yield from self._when_free(document, change)
             if not self._is_open(document):
                 return
             document.layer_for(LABELS)
+            shown, time_axes = document.segmentation, document.work.grid.time_axes
             self._pending = self._pending if self.worker.busy else None
-            self.workspace.settings = document.segmentation.base.settings or self.workspace.settings
+            self.workspace.settings = shown.base.settings or self.workspace.settings
             self.committed.emit()
             self.status.text.say(" ".join([summary, *warnings]), warning=bool(warnings))
-            shown = document.segmentation
-            self._loader.start(
-                _rest_job(shown, document.work.grid.time_axes),
-                lambda found: self._queue(rest(shown.base, found)),
-            )
+            add = partial(self._add_layers, document, shown.base)
+            self._loader.start(_rest_job(shown, time_axes), lambda found: self._queue(add(found)))
 
-        def rest(base: Base, structures: Segmentation | None) -> Iterator[None]:
-            def is_current() -> bool:
-                return (
-                    document.layer is not None
-                    and document.source.layer in self.viewer.layers
-                    and document.segmentation.base is base
-                )
+        self._queue(steps())
 
-            for _ in document.add_layers() if is_current() else ():
-                yield
-                if not is_current():
-                    return
-            if is_current() and structures:
+    def _add_layers(
+        self, document: Document, base: Base, structures: Segmentation | None
+    ) -> Iterator[None]:
+        """One to a step, for as long as these labels are the ones shown."""
+
+        def steps() -> Iterator[None]:
+            yield from document.add_layers()
+            if structures:
                 document.outputs.show_locked(STRUCTURES, structures, visible=False)
                 yield
-            if (
-                is_current()
-                and document is self.chosen
-                and document.state.mask
-                and self.sources.mask.layer is None
-            ):
-                self.sources.mask.layer = document.layer_for(MASK)
+            if document.state.mask and document is self.chosen and self.sources.mask.layer is None:
+                layer = document.layer_for(MASK)
+                self.sources.mask.layer = None if document.state.mask_is_off else layer
 
-        self._queue(labels())
+        remaining = steps()
+        while document.layer is not None and document.source.layer in self.viewer.layers:
+            if document.segmentation.base is not base or next(remaining, True):
+                return
+            yield
 
     def _queue(self, steps: Iterator[None]) -> None:
         """Steps run one to a turn of the event loop, which keeps the window alive."""

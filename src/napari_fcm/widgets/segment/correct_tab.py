@@ -4,6 +4,7 @@ import weakref
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from magicgui.widgets import ComboBox, SpinBox
 from superqt.utils import signals_blocked
 
@@ -175,24 +176,21 @@ class CorrectTab:
 
     def _edit_mask(self, on: bool) -> None:
         controller, document = self._controller, self._controller.document
-        sources, state = controller.sources, document.state
+        sources, selection = controller.sources, controller.viewer.layers.selection
+        document.sync()
+        if on and controller.users_mask is not None:
+            given, own = sources.mask_array(), document.mask_array
+            if not (
+                isinstance(given, np.ndarray) and own is not None and np.array_equal(given, own)
+            ):
+                document.edit(MASK, mask_of(given))
         if on:
-            if controller.users_mask is not None or state.mask is None:
-                given = sources.mask_array()
-                mask = mask_of(state.examples.base.labels if given is None else given)
-                document.work.history.amend(replace(state, mask=mask))
-                document.show()
-            sources.mask.layer = controller.viewer.layers.selection.active = document.layer_for(
-                MASK
-            )
-        elif state.mask and not (state.mask.fixes or state.mask.base.sample.any()):
-            sources.mask.layer = None  # Nothing was painted.
-        document.target = MASK if on else LABELS
-        if (layer := document.outputs.get(MASK)) is not None:
-            layer.visible = on
-        if document.layer is not None:
-            document.layer.visible = not on
-            controller.viewer.layers.selection.active = layer if on else document.layer
+            sources.mask.layer = selection.active = document.layer_for(MASK)
+        elif document.state.mask is None:  # Nothing was painted.
+            document.outputs.remove(MASK)
+        document.aim_at(MASK if on else LABELS)
+        if not on and document.layer is not None:
+            selection.active = document.layer
         self.brushes.take_up_again()
         self._show()
 
@@ -227,7 +225,7 @@ class CorrectTab:
 
     def learn(self) -> None:
         self._controller.document.sync()
-        if not self._controller.document.state.example_marks:
+        if not self._controller.document.next_state.example_marks:
             raise InputError(
                 "There are no examples yet. Press Examples, choose a class, and paint."
             )

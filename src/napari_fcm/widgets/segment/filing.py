@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from psygnal import Signal
+
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Job, as_job
 from napari_fcm.io import files
@@ -32,6 +34,8 @@ Known = list[tuple[Source, Scan]]  # open images that some work may belong to
 
 
 class Filing:
+    restored = Signal()
+
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         # A save has a worker of its own, so that neither Cancel nor another job drops it.
@@ -108,6 +112,8 @@ class Filing:
 
         def show(work: Work) -> None:
             document, labels = self._document_for(work.scan, known), work.state.labels
+            if recovered:
+                self.restored.emit()
             if recipe := labels.base.recipe:
                 last = recipe.passes[-1]
                 controller.sources.scope.value = (
@@ -117,9 +123,10 @@ class Filing:
                 controller.sources.mask.layer = None
 
             def change() -> None:
+                document.take(work)
                 if recovered:
                     document.recovery.adopt(recovered)
-                document.take(work)
+                    document.keep_copy()
                 if labels.base.settings:
                     controller.form.show(labels.base.settings)
                 then(document)
@@ -150,10 +157,8 @@ class Filing:
         elif controller.workspace.document(source).is_spare:
             sources.image.layer = source.layer
         else:
-            twin, choices = (
-                type(source.layer).create(*source.layer.as_layer_data_tuple()),
-                controller.workspace.choices,
-            )
+            twin = type(source.layer).create(*source.layer.as_layer_data_tuple())
+            choices = controller.workspace.choices
             if chosen := choices.get(str(source.layer.unique_id)):
                 choices[str(twin.unique_id)] = chosen
             sources.image.layer = viewer.add_layer(twin)
@@ -168,11 +173,8 @@ class Filing:
         controller, document = self._controller, self._controller.document
         if self.saver.busy:
             raise InputError("The last save is still being written.")
-        classes, work, copies = (
-            document.require_labels().classes,
-            document.work,
-            others.copies_of(document),
-        )
+        classes, work = document.require_labels().classes, document.work
+        copies = others.copies_of(document)
         scan, saving = work.scan, work.saving(folder, options, document.source.layer.name)
 
         def job() -> Job[tuple[Saved, list[str]]]:

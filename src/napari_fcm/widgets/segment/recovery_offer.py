@@ -1,5 +1,6 @@
 """The offer to bring back corrections that were never saved."""
 
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class RecoveryOffer:
         )
         self.native.hide()
         controller.sources.image_changed.connect(self.search)
+        filing.restored.connect(self._searcher.cancel)  # It would find that copy again.
 
     def search(self) -> None:
         self._offer(None)
@@ -38,11 +40,13 @@ class RecoveryOffer:
         self._searcher.start(as_job(lambda: recovery.left_behind(image)), self._offer)
 
     def _offer(self, path: Path | None) -> None:
-        self.path = path
-        if path is not None:
-            when = datetime.fromtimestamp(path.stat().st_mtime).strftime("%d %b %Y, %H:%M")
-            self._text.say(f"This image has unsaved corrections from {when}.", warning=True)
-        self.native.setVisible(path is not None)
+        self.path = None
+        with suppress(FileNotFoundError):  # It has just been restored.
+            if path is not None:
+                when = datetime.fromtimestamp(path.stat().st_mtime).strftime("%d %b %Y, %H:%M")
+                self._text.say(f"This image has unsaved corrections from {when}.", warning=True)
+                self.path = path
+        self.native.setVisible(self.path is not None)
 
     def _restore(self) -> None:
         assert self.path is not None

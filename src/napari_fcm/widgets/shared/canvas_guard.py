@@ -1,19 +1,28 @@
-"""Keeping napari from crashing when layers are replaced.
+"""Keeping napari from crashing when a layer is removed.
 
-Mesa's software renderer, which remote desktops and virtual machines use, crashes soon after a
-removed layer's shaders are deleted. It does not if each frame was waited for as it was drawn.
+napari then deletes the layer's shaders and buffers by number, in whichever OpenGL context is
+current. After the panel has repainted that is Qt's own, which loses its objects of those numbers.
 """
 
+from contextlib import suppress
 from typing import Any
 
-from vispy.gloo import context, gl
+from qtpy.QtWidgets import QMainWindow, QOpenGLWidget  # type: ignore[attr-defined]
+
+_GUARDED = "napari-fcm guarded"
 
 
-def _wait_for_frame(event: Any) -> None:
-    gl.glFinish()
+def guard_canvas(viewer: Any, docked: Any) -> None:
+    """Make the canvas's context current first, for as long as the window lives."""
+    while docked is not None and not isinstance(docked, QMainWindow):
+        docked = docked.parent()
+    canvas = docked.centralWidget().findChild(QOpenGLWidget) if docked else None  # type: ignore[union-attr]
+    if canvas is None or canvas.property(_GUARDED):
+        return
+    canvas.setProperty(_GUARDED, True)
 
+    def make_current(event: Any) -> None:
+        with suppress(RuntimeError):  # The window is closing.
+            canvas.makeCurrent()
 
-def guard_canvases() -> None:
-    """This lasts as long as they do. A second call changes nothing."""
-    for canvas in filter(None, (reference() for reference in context.canvasses)):
-        canvas.events.draw.connect(_wait_for_frame, position="last")
+    viewer.layers.events.removed.connect(make_current, position="first")

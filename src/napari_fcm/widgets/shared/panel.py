@@ -9,7 +9,7 @@ from psygnal import EmitLoopError
 from qtpy.QtCore import QEvent, QObject
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow
 
-from napari_fcm.widgets.shared.canvas_guard import guard_canvases
+from napari_fcm.widgets.shared.canvas_guard import guard_canvas
 from napari_fcm.widgets.shared.connections import Connections
 from napari_fcm.widgets.shared.jobs import Worker
 from napari_fcm.widgets.shared.parts import native, one_shot, unwrapped
@@ -51,7 +51,6 @@ class Panel(Container[Any]):
     def __init__(self, viewer: Any) -> None:
         super().__init__(labels=False)
         self.viewer = unwrapped(viewer)
-        guard_canvases()
         self.worker = Worker()
         self.connections = Connections()
         self.status = Status(self.worker)
@@ -60,10 +59,14 @@ class Panel(Container[Any]):
         self.margins = (4, 4, 4, 0)
         self.native.layout().setSpacing(4)
         self._lifetime = _Lifetime(self.native, self.shut_down)
-        self._docked = one_shot(self.native, lambda: _share_space(self.native))
+        self._docked = one_shot(self.native, self._settle_in)
         self._docked.start(0)
         self.native.destroyed.connect(self.shut_down)
         self.connections.add(QApplication.instance().aboutToQuit, self.shut_down)  # type: ignore[union-attr]
+
+    def _settle_in(self) -> None:
+        guard_canvas(self.viewer, self.native)
+        _share_space(self.native)
 
     def place(self, *widgets: Any, stretch: int = 0) -> None:
         self._members += widgets
