@@ -17,15 +17,9 @@ import zarr
 from common import heading, line, once, watching_memory
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
-from window import LEFT, PLAIN, Window, wait_until
+from window import LEFT, PLAIN, Window, pause, wait_until
 
 import napari_fcm as fcm
-
-
-def pause(seconds):
-    """Unlike QTest.qWait, this lets the panel's other threads run."""
-    end = time.monotonic() + seconds
-    wait_until(lambda: time.monotonic() > end)
 
 
 def stroke(window, layer, turn):

@@ -186,21 +186,16 @@ def test_the_fix_brush_then_next_result_leaves_napari_alive(window, tmp_path):
 
 def test_replacing_painted_layers_leaves_napari_alive():
     script = """if True:
-        import gc, napari, numpy as np, window
-        from qtpy.QtTest import QTest
+        import napari, numpy as np, window
         own = window.Window(viewer := napari.Viewer())
-        for turn in range(3):
-            viewer.add_image(np.eye(50))
+        for _ in range(4):
+            viewer.add_image(np.random.default_rng(0).random((4, 30, 30)))
+            window.pause(0.2)
             own.click("Fix brush")
-            own.drag((9, 9), (9, 30))
+            own.drag((1, 5, 5), (1, 9, 9))
+            window.pause(0.2)
             viewer.layers.clear()
-            QTest.qWait(40 * turn)
-            viewer.add_image(np.eye(50))
-            for _ in range(3):
-                gc.collect()
-                own.canvas.native.update()
-                QTest.qWait(40)
-            viewer.layers.clear()
+            window.pause(0.3)
     """
     assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent).returncode == 0
 

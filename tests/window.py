@@ -21,6 +21,12 @@ def wait_until(condition, seconds=90):
         time.sleep(0.001)
 
 
+def pause(seconds):
+    """Unlike QTest.qWait, this lets the panel's other threads run."""
+    end = time.monotonic() + seconds
+    wait_until(lambda: time.monotonic() > end)
+
+
 def click(panel, text):
     (button,) = (each for each in panel.native.findChildren(QPushButton) if each.text() == text)
     inner, parent = button, button.parent()
