@@ -35,6 +35,12 @@ def _joined(buckets: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
     return np.concatenate(where), np.concatenate(values)
 
 
+def united(*indices: Array) -> Array:
+    """As `numpy.union1d`, whose hashing is far slower on indices that are nearly in order."""
+    ordered = np.sort(np.concatenate([NOWHERE, *indices]), kind="stable")
+    return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
+
+
 def flat_indices(chosen: Array, box: Box, shape: Sequence[int]) -> Array:
     """Where in an array of `shape` the non-zero voxels of one of its boxes lie."""
     index = [axis + (at.start or 0) for axis, at in zip(np.nonzero(chosen), box, strict=True)]
@@ -112,7 +118,7 @@ class Edits:
         for number in sorted({*self._buckets, *other._buckets}):
             ours, theirs = (each._buckets.get(number, _EMPTY) for each in (self, other))
             if ours is not theirs:
-                where = np.union1d(ours[0], theirs[0])
+                where = united(ours[0], theirs[0])
                 found.append(where[_looked_up(ours, where) != _looked_up(theirs, where)])
         return np.concatenate(found)
 

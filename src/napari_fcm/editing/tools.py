@@ -146,4 +146,4 @@ def polygon(corners: Any, axes: Sequence[int], shape: Sequence[int]) -> Array:
     found = found[:, ((found.T >= 0) & (sizes > found.T)).all(axis=1)]
     index = np.repeat(corners[:1].T, found.shape[1], axis=1)
     index[axes] = found
-    return np.unique(np.ravel_multi_index(tuple(index), shape))
+    return np.asarray(np.ravel_multi_index(tuple(index), shape))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from psygnal import Signal
 
-from napari_fcm.core.edits import NOWHERE, Edits
+from napari_fcm.core.edits import NOWHERE, Edits, united
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
@@ -172,7 +172,7 @@ class Document:
 
     def _painted(self, role: Role, touched: Array, covered: Array) -> None:
         shown, data = self.part(role), self.strokes[role].layer.data
-        where = np.union1d(touched[take(data, touched) != shown.at(touched)], covered)
+        where = united(touched[take(data, touched) != shown.at(touched)], covered)
         if len(where):
             labels = take(data, where)
             fixes = as_fixes(labels != 0 if role == MASK else labels)

@@ -28,7 +28,7 @@ _MILD = (
 
 def _same_mask(first: Any | None, second: Any | None) -> bool:
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return first is second or np.array_equal(first, second != 0)
+        return first is second or np.array_equal(first, second)
     # Dask names an array after how it was made.
     return len({(type(each), getattr(each, "name", None)) for each in (first, second)}) == 1
 
@@ -52,6 +52,7 @@ class _Cached:
 class Preview:
     def __init__(self) -> None:
         self._cached: _Cached | None = None
+        self._served: tuple[Any, _Cached] | None = None  # Scrolling asks for the same again.
 
     def _inputs(self, scan: Scan, recipe: Recipe) -> Job[tuple[Inputs, bool]]:
         """And whether they are done in blocks."""
@@ -98,7 +99,10 @@ class Preview:
 
     def labels(self, scan: Scan, recipe: Recipe, base: Base, only: Only) -> Job[tuple[Array, bool]]:
         """One slice, in the shape that its index selects; and whether a `refit` would change it."""
-        known = yield from self._serving(scan, recipe, base)
+        if self._served is None or self._served[0] != (recipe, self._cached):
+            known = yield from self._serving(scan, recipe, base)
+            self._served = (recipe, self._cached), known
+        known = self._served[1]
         step, key = recipe.passes[-1], key_of(only)
         inputs, model = known.inputs, known.model.with_settings(step.settings)
         if step.only:

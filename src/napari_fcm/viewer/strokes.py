@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_fcm.core.edits import NOWHERE, flat_indices
+from napari_fcm.core.edits import NOWHERE, flat_indices, united
 from napari_fcm.core.types import Array
 from napari_fcm.editing import tools
 from napari_fcm.editing.overlay import take
@@ -99,7 +99,7 @@ class Strokes:
             self._finish()
 
     def _finish(self) -> None:
-        touched, covered = np.unique(np.concatenate([NOWHERE, *self._touched])), self._covered()
+        touched, covered = united(*self._touched), self._covered()
         self._touched, self._dabs, self._polygons = [], [], []
         if len(touched) or len(covered):
             self._report(touched, covered)
