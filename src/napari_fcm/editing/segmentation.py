@@ -110,5 +110,16 @@ class Segmentation:
         return replace(self, fixes=self.fixes.changed(where, fixes), classes=classes)
 
 
+class FixesAlone(Segmentation):
+    """Over a blank base, where an erased voxel must differ from one that has no fix."""
+
+    @property
+    def dtype(self) -> Any:
+        return np.result_type(super().dtype, np.int8)
+
+    def label_of(self, fixes: Array) -> Array:
+        return fixes
+
+
 def _is_label(label_of: Meaning, label: int, fixes: Array) -> Array:
     return np.asarray(label_of(fixes) == label, np.float32)

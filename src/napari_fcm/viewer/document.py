@@ -14,7 +14,7 @@ from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.overlay import Overlay, as_fixes, take
-from napari_fcm.editing.segmentation import Segmentation
+from napari_fcm.editing.segmentation import FixesAlone, Segmentation
 from napari_fcm.editing.state import INSIDE, Role, State, refinements
 from napari_fcm.io.saved.recovery import Recovery
 from napari_fcm.io.saved.work import Work
@@ -212,7 +212,8 @@ class Document:
         self.changed.emit()
 
     def fixes_alone(self) -> Segmentation:
-        return replace(self.segmentation, base=self.state.examples.base)
+        labels = self.segmentation
+        return FixesAlone(self.state.examples.base, labels.classes, labels.fixes)
 
     def keep_copy(self) -> None:
         work, scan = self.work, self.work.scan
