@@ -136,7 +136,7 @@ def test_presets_and_methods_are_defaults_that_can_be_overridden():
     assert (settings.bias, settings.radius, settings.class_names[0]) == (False, 2, "CSF")
     assert settings.replace(method="fcm_s1").radius == 1
     assert settings.replace(radius=3).replace(method="fcm_s1").radius == 3
-    assert settings.replace(n_classes=4).name(1) == "Class 1"
+    assert settings.replace(n_classes=4).class_names == ()
     assert fcm.Settings.of(**settings.overrides()) == settings
     assert settings.overrides() == {"preset": "brain-t1", "method": "sfcm", "bias": False}
     assert fcm.Settings.model_validate_json(settings.model_dump_json()) == settings
