@@ -24,7 +24,7 @@ from napari_fcm.core.errors import InputError, explained
 from napari_fcm.core.kernels.compiler import COMPILING
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings, choices_of, group_of
-from napari_fcm.core.types import Job, Out, Progress, finish
+from napari_fcm.core.types import Job, Progress, finish
 from napari_fcm.io.atomic import check_not_input
 from napari_fcm.io.saved.record import Record, read_record
 from napari_fcm.io.saved.saving import Options
@@ -96,7 +96,7 @@ def _settings(file: Path | None, overrides: dict[str, Any]) -> tuple[Settings, R
         raise typer.Exit(2) from None
 
 
-def _run(job: Job[Out]) -> Out:
+def _run[Out](job: Job[Out]) -> Out:
     if first_run():
         _messages.print(COMPILING)
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()

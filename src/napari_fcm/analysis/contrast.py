@@ -121,7 +121,7 @@ class LocalContrast:
     @classmethod
     def measure(
         cls, image: Array, mask: Array, neighbourhood: Neighbourhood, positions: Positions
-    ) -> "LocalContrast":
+    ) -> LocalContrast:
         padding = _padding(image, mask)
         mask = mask if padding is None else mask & (image != padding)
         smooth = cls._smoothed(image, mask, neighbourhood)

@@ -84,7 +84,7 @@ def similar_region(
     reach = np.minimum(radius / steps, shape).astype(int) + 3
     low = np.maximum(points.min(axis=0) - reach, 0)
     high = points.max(axis=0) + reach + 1
-    patch = channels[(slice(None), *map(slice, low, high))]
+    patch = channels[(slice(None), *map(slice, low, high, strict=True))]
     require_memory(40 * patch.size, "A smart fix of this radius", "Use a smaller radius.")
     patch = np.nan_to_num(np.asarray(patch, np.float32), posinf=0, neginf=0)
     points = points - low

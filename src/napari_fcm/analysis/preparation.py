@@ -79,7 +79,7 @@ class Preparation:
             + (7 * settings.texture_size if settings.texture != "none" else 6 * settings.edges)
         )
 
-    def run(self, raw: Voxels, positions: Positions) -> tuple["Preparation", Voxels]:
+    def run(self, raw: Voxels, positions: Positions) -> tuple[Preparation, Voxels]:
         settings, known, values = self.settings, self, raw.values
         if not is_needed(settings):
             return self, raw
@@ -120,7 +120,7 @@ class Preparation:
             return pack([gaussian(image, mask, sigma) for image in images], mask)
         return pack([_bilateral(extended(image, mask, sigma, 0.5), size) for image in images], mask)
 
-    def _equalised(self, voxels: Voxels) -> tuple["Preparation", Voxels]:
+    def _equalised(self, voxels: Voxels) -> tuple[Preparation, Voxels]:
         quantiles = self.quantiles
         if quantiles is None:
             sample = voxels.values[:, sample_ranks(voxels.count, 1 << 18)]
@@ -133,7 +133,7 @@ class Preparation:
         ranked = voxels.holding(voxel_by_voxel(ranks, voxels.values))
         return replace(self, quantiles=quantiles), ranked
 
-    def _contrasted(self, voxels: Voxels, positions: Positions) -> tuple["Preparation", Voxels]:
+    def _contrasted(self, voxels: Voxels, positions: Positions) -> tuple[Preparation, Voxels]:
         where = (voxels.mask, voxels.neighbourhood, positions)
         images = list(unpack(voxels.values, voxels.mask))
         contrasts = self.contrasts or tuple(

@@ -86,5 +86,10 @@ def regions(labels: ArrayLike, spacing: float | Sequence[float] | None = None) -
     centres[real] = [np.bincount(owners, at * lengths, count + 1)[1:] / voxels for at in middles]
     boundaries = _boundaries(padded, parts, count, tuple(steps.tolist()))
     columns = values[1:], voxels, voxels * steps.prod(), boundaries[1:]
-    found = map(Region, *(column.tolist() for column in columns), map(tuple, centres.T.tolist()))
+    found = map(
+        Region,
+        *(column.tolist() for column in columns),
+        map(tuple, centres.T.tolist()),
+        strict=True,
+    )
     return sorted(found, key=lambda region: -region.voxels)

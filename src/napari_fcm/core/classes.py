@@ -22,7 +22,7 @@ class ClassTable:
     looks: Mapping[int, Looks] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, settings: Settings) -> "ClassTable":
+    def of(cls, settings: Settings) -> ClassTable:
         """The fitted classes, and any further ones that the settings name."""
         names, colors = (
             dict(enumerate(each, 1)) for each in (settings.class_names, settings.class_colors)
@@ -31,7 +31,7 @@ class ClassTable:
         return cls.of_looks({k: (names.get(k, ""), colors.get(k, "")) for k in labels})
 
     @classmethod
-    def of_looks(cls, looks: Mapping[int, Looks]) -> "ClassTable":
+    def of_looks(cls, looks: Mapping[int, Looks]) -> ClassTable:
         """A name or colour that only follows from the label is not kept, since labels can move."""
         plain = cls()
         own = {
@@ -42,7 +42,7 @@ class ClassTable:
         return cls(tuple(sorted(own)), own)
 
     @classmethod
-    def of_preset(cls, settings: Settings) -> "ClassTable":
+    def of_preset(cls, settings: Settings) -> ClassTable:
         """The fitted classes, as they look until a user changes that."""
         return cls.of(Settings.of(preset=settings.preset, n_classes=settings.n_classes))
 
@@ -68,16 +68,16 @@ class ClassTable:
         same = (label for label in self.labels if self.name(label).casefold() == name.casefold())
         return next(same, None)
 
-    def including(self, labels: Iterable[int]) -> "ClassTable":
+    def including(self, labels: Iterable[int]) -> ClassTable:
         new = {label for label in labels if label > 0} - set(self.labels)
         return ClassTable(tuple(sorted([*self.labels, *new])), self.looks) if new else self
 
-    def without(self, label: int) -> "ClassTable":
+    def without(self, label: int) -> ClassTable:
         return ClassTable(tuple(each for each in self.labels if each != label), self.looks)
 
     def with_class(
         self, label: int, name: str | None = None, color: str | None = None
-    ) -> "ClassTable":
+    ) -> ClassTable:
         own = self.of_looks({label: (name or self.name(label), color or self.color_of(label))})
         return ClassTable(self.including([label]).labels, {**self.looks, **own.looks})
 

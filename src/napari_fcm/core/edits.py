@@ -57,7 +57,7 @@ class Edits:
         self._buckets = buckets or {}
 
     @classmethod
-    def of(cls, array: Any) -> "Edits":
+    def of(cls, array: Any) -> Edits:
         edits = cls()
         for box in boxes_of(array):
             marks = np.asarray(array[box])
@@ -78,7 +78,7 @@ class Edits:
     def values(self) -> list[int]:
         return list(np.unique(self.items()[1]).tolist())
 
-    def changed(self, where: Array, values: Any) -> "Edits":
+    def changed(self, where: Array, values: Any) -> Edits:
         """With other marks at some voxels. A mark of 0 removes what was there."""
         where, values = np.asarray(where, np.int64), np.asarray(values, np.int64)
         order = np.argsort(where, kind="stable")
@@ -91,7 +91,7 @@ class Edits:
                 buckets[number] = both[kept], marks[first][kept]
         return Edits(buckets)
 
-    def mapped(self, function: Callable[[Array], Array]) -> "Edits":
+    def mapped(self, function: Callable[[Array], Array]) -> Edits:
         where, values = self.items()
         return Edits().changed(where, function(values))
 
@@ -112,7 +112,7 @@ class Edits:
         inside = ((index >= 0) & (index < (high - low)[:, None])).all(axis=0)
         return tuple(index[:, inside]), values[inside]
 
-    def differences(self, other: "Edits") -> Array:
+    def differences(self, other: Edits) -> Array:
         """The voxels whose marks are not the other's, in order."""
         found = [NOWHERE]
         for number in sorted({*self._buckets, *other._buckets}):

@@ -90,7 +90,7 @@ class Fit:
     def settings(self) -> Settings:
         return self.conditioning.settings
 
-    def with_settings(self, settings: Settings) -> "Fit":
+    def with_settings(self, settings: Settings) -> Fit:
         """The same fit under settings that differ only in what acts after a fit."""
         return replace(self, conditioning=replace(self.conditioning, settings=settings))
 

@@ -25,7 +25,7 @@ class PureSample:
     flat_positions: Array
 
     @classmethod
-    def of(cls, probes: Probes) -> "PureSample":
+    def of(cls, probes: Probes) -> PureSample:
         count = probes.values.shape[1]
         size = min(count, max(count // 3, 2000), _FLAT_SAMPLE)
         flat = resample(probes.flatness(), size)

@@ -10,13 +10,13 @@ from collections.abc import Callable
 import numpy as np
 
 from napari_fcm.core.threads import parallel_map
-from napari_fcm.core.types import Array, Out
+from napari_fcm.core.types import Array
 from napari_fcm.core.voxels import TILE, TILES_PER_TASK, Lattice
 
 _MOST_STRIPS = 8
 
 
-def relay(
+def relay[Out](
     lattice: Lattice,
     n_classes: int,
     send: Callable[[Array, Array, int], None],

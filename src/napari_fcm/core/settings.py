@@ -230,7 +230,7 @@ class Settings(Frozen):
         return self
 
     @classmethod
-    def of(cls, **given: Any) -> "Settings":
+    def of(cls, **given: Any) -> Settings:
         """Validate, and refuse in plain words. None stands for a setting that is not given."""
         given = {name: value for name, value in given.items() if value is not None}
         if isinstance(centres := _as_rows(given.get("init")), list):
@@ -240,7 +240,7 @@ class Settings(Frozen):
         except ValidationError as error:
             raise InputError(explain(error)) from None
 
-    def replace(self, **changes: Any) -> "Settings":
+    def replace(self, **changes: Any) -> Settings:
         """A copy with changes. A new preset starts afresh; a new method brings its defaults."""
         changes = _spelled_plainly(changes)
         if changes.get("preset", self.preset) != self.preset:
@@ -270,7 +270,7 @@ class Settings(Frozen):
         gone = {source for source, _ in self.merges}
         return [label for label in range(1, self.n_classes + 1) if label not in gone]
 
-    def numbers_like(self, other: "Settings | None") -> bool:
+    def numbers_like(self, other: Settings | None) -> bool:
         """Whether each label stands for the same class under both."""
         return other is not None and all(getattr(self, n) == getattr(other, n) for n in _NUMBERING)
 

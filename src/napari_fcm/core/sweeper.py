@@ -12,7 +12,7 @@ from napari_fcm.core.kernels.maths import LOG2_E
 from napari_fcm.core.methods import Terms
 from napari_fcm.core.relay import relay
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.types import Array, Out
+from napari_fcm.core.types import Array
 from napari_fcm.core.voxels import ROW, Lattice, over_tiles, packed_tiles
 
 _NOTHING = np.empty(0, np.float32)
@@ -30,7 +30,7 @@ class Classes:
     metric: Array | None = None  # (classes, channels, channels): distance is |metric (x - v)|²
     handicap: Array | None = None  # (classes,), added to distances to move the borders
 
-    def reordered(self, order: Array) -> "Classes":
+    def reordered(self, order: Array) -> Classes:
         return Classes(self.centres[order], *(
             None if part is None else part[order] for part in (self.metric, self.handicap)
         ))  # fmt: skip
@@ -89,7 +89,7 @@ class Sweeper:
         side = self._costs.terms.shape[1] + 1
         return np.zeros((len(self._u), side, side))
 
-    def _visit(
+    def _visit[Out](
         self,
         costs: sweep.Costs,
         message: int | None,

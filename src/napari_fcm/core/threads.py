@@ -9,14 +9,12 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 from numba import config
 
-from napari_fcm.core.types import Array, Out
+from napari_fcm.core.types import Array
 
-Item = TypeVar("Item")
 PIECE = 1 << 16  # voxels whose temporary arrays stay in the cache
 _NAME = "napari-fcm-kernel"
 
@@ -27,7 +25,7 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(config.NUMBA_NUM_THREADS, thread_name_prefix=_NAME)
 
 
-def parallel_map(work: Callable[[Item], Out], items: Sequence[Item]) -> list[Out]:
+def parallel_map[Item, Out](work: Callable[[Item], Out], items: Sequence[Item]) -> list[Out]:
     """Apply `work` on all cores. Results keep their order, so sums of them are repeatable."""
     # A worker that waited for the pool could be waiting for itself.
     if len(items) <= 1 or threading.current_thread().name.startswith(_NAME):

@@ -23,7 +23,7 @@ class Block:
     within: Box  # `own`, as an index into `with_halo`
 
     @classmethod
-    def around(cls, box: Sequence[slice], halo: Sequence[int]) -> "Block":
+    def around(cls, box: Sequence[slice], halo: Sequence[int]) -> Block:
         outer = [slice(max(at.start - n, 0), at.stop + n) for at, n in zip(box, halo, strict=True)]
         inner = [
             slice(at.start - wide.start, at.stop - wide.start)
@@ -38,7 +38,10 @@ def blocks(shape: Sequence[int], halo: Sequence[int], voxels: int) -> list[Block
     while math.prod(sizes := [-(-n // k) for n, k in zip(shape, counts, strict=True)]) > voxels:
         thickness = [(size - 1) / (n + 1e-3) for size, n in zip(sizes, halo, strict=True)]
         counts[thickness.index(max(thickness))] += 1
-    return [Block.around(box, halo) for box in itertools.product(*map(chunks, shape, sizes))]
+    return [
+        Block.around(box, halo)
+        for box in itertools.product(*map(chunks, shape, sizes, strict=True))
+    ]
 
 
 def chunk_shape(shape: Sequence[int], time_axes: Sequence[int] = ()) -> tuple[int, ...]:
@@ -53,7 +56,7 @@ def block_shape(shape: Sequence[int], time_axes: Sequence[int] = ()) -> tuple[in
 
 
 def boxes(shape: Sequence[int], sizes: Sequence[int]) -> list[Box]:
-    return list(itertools.product(*map(chunks, shape, sizes)))
+    return list(itertools.product(*map(chunks, shape, sizes, strict=True)))
 
 
 def boxes_of(array: Any, time_axes: Sequence[int] = ()) -> list[Box]:
@@ -75,7 +78,11 @@ def grouped(
     for ranks in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(where) else ():
         own = index[:, ranks]
         low, high = own.min(axis=1), own.max(axis=1) + 1
-        yield ranks, tuple(map(slice, low.tolist(), high.tolist())), tuple(own - low[:, None])
+        yield (
+            ranks,
+            tuple(map(slice, low.tolist(), high.tolist(), strict=True)),
+            tuple(own - low[:, None]),
+        )
 
 
 def by_box(lazy: Any, function: Callable[[Array, Box], Any], dtype: Any) -> Any:

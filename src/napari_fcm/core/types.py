@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Out = TypeVar("Out")
+type Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -21,15 +20,15 @@ class Progress:
 
 
 # A job yields wherever it can be cancelled, and returns its result.
-Job: TypeAlias = Generator[Progress, None, Out]
+type Job[Out] = Generator[Progress, None, Out]
 
 
-def as_job(work: Callable[[], Out], stage: str = "") -> Job[Out]:
+def as_job[Out](work: Callable[[], Out], stage: str = "") -> Job[Out]:
     yield Progress(stage)
     return work()
 
 
-def finish(job: Job[Out], watch: Callable[[Progress], object] = lambda progress: None) -> Out:
+def finish[Out](job: Job[Out], watch: Callable[[Progress], object] = lambda progress: None) -> Out:
     """Run a job to its end."""
     while True:
         try:

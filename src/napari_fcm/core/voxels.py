@@ -13,7 +13,7 @@ import numpy as np
 
 from napari_fcm.core.kernels.stencil import TAPS_PER_PASS
 from napari_fcm.core.threads import chunks, parallel_map
-from napari_fcm.core.types import Array, Out
+from napari_fcm.core.types import Array
 
 TILE = 2048
 ROW = TILE + 16  # room for a window's overhang; and unaligned rows do not share cache sets
@@ -104,7 +104,7 @@ def packed_tiles(count: int) -> Array:
     return np.stack([starts, np.minimum(starts + TILE, count)], axis=1)
 
 
-def over_tiles(work: Callable[[Array], Out], tiles: Array) -> list[Out]:
+def over_tiles[Out](work: Callable[[Array], Out], tiles: Array) -> list[Out]:
     return parallel_map(work, [tiles[part] for part in chunks(len(tiles), TILES_PER_TASK)])
 
 
@@ -115,7 +115,7 @@ class Neighbourhood:
     steps: tuple[float, ...]  # z, y, x, in units of the second-smallest spacing
 
     @classmethod
-    def of(cls, shape: Sequence[int], spacing: Sequence[float]) -> "Neighbourhood":
+    def of(cls, shape: Sequence[int], spacing: Sequence[float]) -> Neighbourhood:
         real = [step if size > 1 else math.inf for size, step in zip(shape, spacing, strict=True)]
         finest = sorted(step for step in real if step < math.inf)[:2] or [1.0]
         return cls(tuple(step / finest[-1] for step in real))
@@ -192,7 +192,7 @@ class Voxels:
     def lattice(self, radius: int) -> Lattice:
         return Lattice(self.mask, self.neighbourhood.radii(radius))
 
-    def holding(self, values: Array) -> "Voxels":
+    def holding(self, values: Array) -> Voxels:
         return Voxels(values, self.mask, self.neighbourhood)
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib.metadata import version
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.settings import Frozen, Settings
 from napari_fcm.core.tiling import chunk_shape
-from napari_fcm.core.types import Array, Job, Out, as_job, finish
+from napari_fcm.core.types import Array, Job, as_job, finish
 from napari_fcm.editing.chunks import Chunks
 from napari_fcm.editing.overlay import readable
 from napari_fcm.pipeline.blocks import is_large
@@ -27,14 +27,14 @@ Rows = Sequence[Any] | Array  # memberships, with an array for each class
 _SAMPLE = 100_000  # voxels; enough to tell which class became which
 
 
-class Later(Generic[Out]):
+class Later[Out]:
     """A value that is made when it is first needed, unless it is `known`."""
 
     def __init__(self, make: Callable[[], Job[Out]], *known: Out) -> None:
         self._make, self._known = make, known
 
     @classmethod
-    def of(cls, make: Callable[[], Out]) -> "Later[Out]":
+    def of(cls, make: Callable[[], Out]) -> Later[Out]:
         return cls(partial(as_job, make))
 
     @property
@@ -68,7 +68,7 @@ class Facts(Frozen):
 class Structures:
     """The structures that go with a base, under the `fixes` that they include."""
 
-    base: "Base"
+    base: Base
     classes: ClassTable
     fixes: Edits = field(default_factory=Edits)
 
@@ -90,7 +90,7 @@ class Base:
     counted: list[tuple[list[Tally], Edits]] = field(default_factory=list)
 
     @classmethod
-    def blank(cls, like: Any, offered: Settings | None = None) -> "Base":
+    def blank(cls, like: Any, offered: Settings | None = None) -> Base:
         if not is_large(like):
             return cls(np.zeros(like.shape, np.uint8), offered=offered)
         import dask.array
@@ -101,7 +101,7 @@ class Base:
         )
 
     @classmethod
-    def of(cls, result: Result, recipe: Recipe, image: Opened) -> "Base":
+    def of(cls, result: Result, recipe: Recipe, image: Opened) -> Base:
         """The result of a recipe on an image."""
         sized = {"spacing": result.inputs.spacing}  # The user may enter another voxel size later.
         passes = (each if each.spacing else each.model_copy(update=sized) for each in recipe.passes)
@@ -145,7 +145,7 @@ class Base:
     @cached_property
     def sample(self) -> Array:
         shape = np.array(self.labels.shape)
-        step = max(round((shape.prod() / _SAMPLE) ** (1 / max((shape > 1).sum(), 1))), 1)
+        step = max(round((shape.prod() / _SAMPLE) ** (1 / max(int((shape > 1).sum()), 1))), 1)
         return np.asarray(sliceable(self.labels)[(slice(None, None, step),) * len(shape)]).ravel()
 
     def memberships(self) -> Job[Rows]:

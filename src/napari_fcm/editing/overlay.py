@@ -72,10 +72,10 @@ class Overlay:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.asarray(self.as_dask(), dtype)
 
-    def __deepcopy__(self, memo: Any) -> "Overlay":
+    def __deepcopy__(self, memo: Any) -> Overlay:
         return Overlay(self._base, self._edits, self._meaning, self.dtype)
 
-    def reshape(self, shape: tuple[int, ...]) -> "Overlay":
+    def reshape(self, shape: tuple[int, ...]) -> Overlay:
         base = self._base if shape == self.shape else sliceable(self._lazy).reshape(shape)
         return Overlay(base, self.edits, self._meaning, self.dtype)
 

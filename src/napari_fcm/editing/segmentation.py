@@ -100,7 +100,7 @@ class Segmentation:
             row[index] = self.share_of(label)(fixes)
         return stack
 
-    def fixed(self, where: Array, fixes: Any) -> "Segmentation":
+    def fixed(self, where: Array, fixes: Any) -> Segmentation:
         """Pin voxels, by flat index, to a label or to `ERASED`. A fix of 0 unpins them."""
         fixes = np.asarray(fixes, np.int64)
         fixes = np.where(fixes > 0, self.label_of(fixes), fixes)

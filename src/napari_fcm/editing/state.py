@@ -36,19 +36,19 @@ class State:
     detours: tuple[Detour, ...] = ()
 
     @classmethod
-    def of(cls, labels: Segmentation, examples: Edits | None = None, **rest: Any) -> "State":
+    def of(cls, labels: Segmentation, examples: Edits | None = None, **rest: Any) -> State:
         blank = Base.blank(labels.base.labels)
         return cls(labels, Segmentation(blank, labels.classes, examples or Edits()), **rest)
 
     @classmethod
-    def blank(cls, like: Any) -> "State":
+    def blank(cls, like: Any) -> State:
         return cls.of(Segmentation(Base.blank(like, Settings()), ClassTable.of(Settings())))
 
     @property
     def example_marks(self) -> Edits:
         return self.examples.fixes
 
-    def edited(self, role: Role, new: Segmentation) -> "State":
+    def edited(self, role: Role, new: Segmentation) -> State:
         """After a change by the user. Labels and examples share their classes."""
         if role == "mask":
             return replace(self, mask=new, mask_is_off=False, by_hand=True)
@@ -83,7 +83,7 @@ class State:
         """The examples, with hand-drawn classes clear of those that `settings` fit."""
         return moved(self.example_marks, drawn_moves(self.labels, self.example_marks, settings))
 
-    def rebased(self, base: Base) -> "State":
+    def rebased(self, base: Base) -> State:
         """The user's work over a new base."""
         labels, moves, detours = succeeded(self.labels, self.example_marks, self.detours, base)
         examples = Segmentation(
@@ -91,7 +91,7 @@ class State:
         )
         return replace(self, labels=labels, examples=examples, detours=detours)
 
-    def after_run(self, base: Base, *, keep_mask: bool) -> "State":
+    def after_run(self, base: Base, *, keep_mask: bool) -> State:
         """With a run's result, and with its mask unless that was this state's own."""
         state, result = self.rebased(base), base.result.known if base.result else None
         assert base.recipe is not None and result is not None

@@ -121,14 +121,16 @@ def brushed(
     low = middles.min(axis=0) - reach
     squares = sum(
         (at * step) ** 2
-        for at, step in zip(np.ogrid[*map(slice, -reach, reach + 1)], stretch, strict=True)
+        for at, step in zip(
+            np.ogrid[*map(slice, -reach, reach + 1, strict=True)], stretch, strict=True
+        )
     )
     disc, covered = (
         np.asarray(squares <= radius**2),
         np.zeros(middles.max(axis=0) + reach + 1 - low, bool),
     )
     for start in middles - reach - low:
-        covered[*map(slice, start, start + disc.shape)] |= disc
+        covered[*map(slice, start, start + disc.shape, strict=True)] |= disc
     index = np.argwhere(covered) + low
     return np.asarray(
         np.ravel_multi_index(tuple(index[((index >= 0) & (index < shape)).all(axis=1)].T), shape)

@@ -70,7 +70,7 @@ def read_table(path: Path) -> dict[int, Looks]:
         cause = "it names no class"
     except UnicodeDecodeError:
         cause = "it is not UTF-8 text. Save it as UTF-8"
-    except (KeyError, TypeError, AttributeError):
+    except KeyError, TypeError, AttributeError:
         cause = "it does not list labels with their names"
     except (ValueError, OSError, csv.Error) as error:
         cause = str(error)

@@ -39,7 +39,7 @@ class Grid:
     guessed: bool = False  # whether the file names no orientation, and the affine is a convention
 
     @classmethod
-    def anatomical(cls, shape: tuple[int, ...], affine: Array, unit: str, **rest: Any) -> "Grid":
+    def anatomical(cls, shape: tuple[int, ...], affine: Array, unit: str, **rest: Any) -> Grid:
         if not np.isfinite(affine).all() or not np.linalg.det(affine[:3, :3]):
             raise InputError("its header gives a voxel size of 0. Correct the header.")
         spacing = (1.0, *np.linalg.norm(affine[:3, 2::-1], axis=0).tolist())[-len(shape) :]
@@ -121,7 +121,7 @@ class Grid:
             )
         return steps
 
-    def sized(self, voxel_size: list[float], unit: str | None) -> "Grid":
+    def sized(self, voxel_size: list[float], unit: str | None) -> Grid:
         """The grid with a voxel size that the user gave, in the viewer's order."""
         steps = list(as_spacing(voxel_size, len(self.voxel_size)))
         for axis in self.time_axes:
@@ -129,7 +129,7 @@ class Grid:
         stored = tuple(steps[axis] for axis in np.argsort(self._turn[0]))
         return replace(self, stored_spacing=stored, unit=unit)
 
-    def in_3d(self) -> "Grid":
+    def in_3d(self) -> Grid:
         """The grid with an affine, for formats that need one; its shown order is not the same."""
         if self.affine is not None:
             return self
@@ -152,7 +152,7 @@ class Grid:
         world = self.affine[:3] @ np.vstack([ends[::-1], np.ones(8)])
         return np.asarray(world * MILLIMETRES[self.unit or "mm"])
 
-    def adopt(self, other: "Grid", shown: Any, name: str) -> Any:
+    def adopt(self, other: Grid, shown: Any, name: str) -> Any:
         """An array of another grid in this grid's shown order, if the two are the same grid."""
         anatomical = self.affine is not None and other.affine is not None
         theirs = shown if anatomical else other.store(shown)
@@ -178,7 +178,7 @@ class Grid:
             )
         return theirs
 
-    def onto(self, other: "Grid") -> Array:
+    def onto(self, other: Grid) -> Array:
         """The matrix from the other grid's stored indices to this one's. Both need an affine."""
         assert self.affine is not None and other.affine is not None
         ratio = MILLIMETRES[other.unit or "mm"] / MILLIMETRES[self.unit or "mm"]

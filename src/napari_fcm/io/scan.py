@@ -46,7 +46,7 @@ class Scan:
     path: Path | None = None
     rgb: bool = False
     coarser: tuple[Any, ...] = ()  # the further levels of a multiscale image
-    extras: tuple["Scan", ...] = ()  # other files on its grid, as further channels
+    extras: tuple[Scan, ...] = ()  # other files on its grid, as further channels
     choices: Choices = field(default_factory=Choices)
     unsized: Grid | None = None  # the grid before a voxel size was chosen
 
@@ -84,11 +84,11 @@ class Scan:
         )
         return numbers + bool(colours[0])
 
-    def aligned(self, other: "Scan", name: str) -> Any:
+    def aligned(self, other: Scan, name: str) -> Any:
         """A mask or reference, checked to lie on this scan's grid."""
         return self.file_grid.adopt(other.grid, other.as_labels(), name)
 
-    def with_channels(self, others: Sequence["Scan"]) -> "Scan":
+    def with_channels(self, others: Sequence[Scan]) -> Scan:
         grid, extras = self.file_grid, []
         for other in others:
             channels = [
@@ -103,7 +103,7 @@ class Scan:
             )
         return replace(self, extras=tuple(extras))
 
-    def chosen(self, choices: Choices) -> "Scan":
+    def chosen(self, choices: Choices) -> Scan:
         """Of a scan as it was read."""
         scan = self.sized(choices) if choices.voxel_size or choices.channels else self
         if choices.channels is None:
@@ -114,13 +114,13 @@ class Scan:
             )
         return replace(scan, channels=self.channels[list(choices.channels)], rgb=False, coarser=())
 
-    def sized(self, choices: Choices) -> "Scan":
+    def sized(self, choices: Choices) -> Scan:
         """Of a scan that has only the chosen channels."""
         grid, size = self.file_grid, choices.voxel_size
         sized = grid if size is None else grid.sized(list(size), choices.unit)
         return replace(self, grid=sized, unsized=grid, choices=choices)
 
-    def resampled(self, grid: Grid, order: int) -> "Scan":
+    def resampled(self, grid: Grid, order: int) -> Scan:
         """On another 3D grid with an affine: by the nearest voxel with order 0, linearly with 1."""
         from scipy import ndimage
 

@@ -22,7 +22,7 @@ class Heads:
         order = tuple(map(self.axes.index, axes))
         return AtlasGuide((Site(anatomy, order, tuple(start[axis] for axis in axes)),))
 
-    def part(self, key: Sequence[slice]) -> "Heads":
+    def part(self, key: Sequence[slice]) -> Heads:
         shifted = (first + (at.start or 0) for first, at in zip(self.origin, key, strict=True))
         return replace(self, origin=tuple(shifted))
 

@@ -29,7 +29,7 @@ def _axis(axis: int, ndim: int, name: str) -> int:
 class Opened(Protocol):
     """An image that knows its own layout, as what `read` returns does."""
 
-    def inputs(self, mask: Any | None = None) -> "Inputs": ...
+    def inputs(self, mask: Any | None = None) -> Inputs: ...
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Inputs:
         spacing: float | Sequence[float] | None = None,
         channel_axis: int | None = None,
         frame_axes: int | Sequence[int] = (),
-    ) -> "Inputs":
+    ) -> Inputs:
         """Check the shapes without reading a lazy image."""
         if isinstance(image, Opened):
             if channel_axis is not None:
@@ -96,7 +96,7 @@ class Inputs:
 
     def _with_layout(
         self, spacing: float | Sequence[float] | None, frame_axes: int | Sequence[int]
-    ) -> "Inputs":
+    ) -> Inputs:
         """With further frame axes, and perhaps another spacing, whose unit is not known."""
         frames = [*self.frame_axes, *np.ravel(frame_axes)]
         layout = self.of(
@@ -152,13 +152,13 @@ class Inputs:
         """The frame in which a box lies."""
         return self.volume(tuple(key[axis].start or 0 for axis in self.frame_axes))
 
-    def part(self, key: Sequence[slice]) -> "Inputs":
+    def part(self, key: Sequence[slice]) -> Inputs:
         """A box within one frame, as an image of its own."""
         mask = None if self.mask is None else self.mask[*key]
         heads = self.heads and self.heads.part(key)
         return replace(self, channels=self.channels[:, *key], mask=mask, frame_axes=(), heads=heads)
 
-    def loaded(self) -> "Inputs":
+    def loaded(self) -> Inputs:
         mask = None if self.mask is None else as_mask(self.mask)
         return replace(self, channels=np.asarray(self.channels), mask=mask)
 

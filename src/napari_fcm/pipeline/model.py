@@ -45,7 +45,7 @@ class Model:
     def settings(self) -> Settings:
         return self.fit.settings
 
-    def with_settings(self, settings: Settings) -> "Model":
+    def with_settings(self, settings: Settings) -> Model:
         return replace(self, fit=self.fit.with_settings(settings))
 
     @property
@@ -77,7 +77,7 @@ class Model:
         block = Block.around(box, halo.tolist())
         return volume.part(block.with_halo), block.within
 
-    def on(self, volume: Volume, *, another_image: bool = False) -> Job[tuple["Model", Cache]]:
+    def on(self, volume: Volume, *, another_image: bool = False) -> Job[tuple[Model, Cache]]:
         """The model and its cache for a part of the fitted image, or for another image, whose
         noise and bias are its own."""
         raw, fit = volume.voxels(), self.fit
@@ -139,7 +139,7 @@ class Model:
         costs = None if cache.costs is None else cache.costs[:, marked]
         return [(values, marks[marked].astype(np.intp), costs)]
 
-    def taught(self, examples: Sequence[Examples]) -> "Model":
+    def taught(self, examples: Sequence[Examples]) -> Model:
         if not examples:
             return self
         values, labels, costs = zip(*examples, strict=True)

@@ -29,7 +29,7 @@ class Pass(Frozen):
     only: Only = ()
     spacing: tuple[PositiveFloat, ...] | None = None  # of the fit, if the size was entered later
 
-    def using(self, settings: Settings) -> "Pass":
+    def using(self, settings: Settings) -> Pass:
         return self.model_copy(update={"settings": settings})
 
     def framed(self, inputs: Inputs) -> Inputs:
@@ -73,12 +73,12 @@ class Recipe:
     def settings(self) -> Settings:
         return self.passes[-1].settings
 
-    def revised(self, **changes: Any) -> "Recipe":
+    def revised(self, **changes: Any) -> Recipe:
         """With other settings for what acts after the fit, in all passes."""
         passes = (each.using(each.settings.replace(**changes)) for each in self.passes)
         return replace(self, passes=tuple(passes))
 
-    def fits_like(self, other: "Recipe", apart_from: Sequence[str] = ()) -> bool:
+    def fits_like(self, other: Recipe, apart_from: Sequence[str] = ()) -> bool:
         """Whether the last passes and the examples differ only in what acts after a fit."""
         ours, theirs = (
             (

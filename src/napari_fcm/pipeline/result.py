@@ -176,7 +176,7 @@ class Result:
         """The `balance` setting that moves one of the `boundaries` to `value`, and no other."""
         return borders.balance_for(self.model.fit, index, value)
 
-    def fixed(self, fixes: ArrayLike, *, in_place: bool = False) -> "Result":
+    def fixed(self, fixes: ArrayLike, *, in_place: bool = False) -> Result:
         """This result with some voxels pinned: a label above 0, or -1 to erase."""
         marks = as_marks(fixes, self.labels.shape, "fixes", ERASED)
         where = np.unravel_index(np.flatnonzero(marks), marks.shape)
@@ -189,7 +189,7 @@ class Result:
             marks = np.where(marks != 0, marks, self.fixes)
         return replace(self, labels=labels, memberships=memberships, fixes=marks)
 
-    def apply(self, image: Any, **layout: Any) -> "Result":
+    def apply(self, image: Any, **layout: Any) -> Result:
         """Label another image with these classes. Its noise and bias field are measured afresh.
 
         `layout` takes `mask`, `spacing`, `channel_axis` and `frame_axes`, as `segment` does.

@@ -13,7 +13,7 @@ from napari_fcm.core.edits import ERASED
 from napari_fcm.core.kernels.compiler import COMPILING, is_compiled
 from napari_fcm.core.kernels.sweep import sweep
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.types import Array, Job, Out, Progress, finish
+from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.pipeline.frames import fit_pooled, frame_model
 from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.labelling import frame_by_frame, loaded
@@ -54,7 +54,7 @@ def first_run() -> bool:
     return not is_compiled(sweep)
 
 
-def announced(job: Job[Out]) -> Job[Out]:
+def announced[Out](job: Job[Out]) -> Job[Out]:
     """A job that, on the first run ever, compiles first and says so."""
     if first_run():
         yield Progress(COMPILING)

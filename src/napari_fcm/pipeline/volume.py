@@ -28,7 +28,7 @@ class Volume:
         return tuple(self.channels.shape[1:])
 
     @classmethod
-    def stacked(cls, frames: Sequence["Volume"]) -> "Volume":
+    def stacked(cls, frames: Sequence[Volume]) -> Volume:
         """Frames as one volume. They are no neighbours, so its windows lie within planes."""
         first = frames[0]
         if len(frames) == 1:
@@ -42,7 +42,7 @@ class Volume:
             first.guide and AtlasGuide.stacked([each.guide for each in frames if each.guide]),
         )
 
-    def part(self, box: Sequence[slice]) -> "Volume":
+    def part(self, box: Sequence[slice]) -> Volume:
         return Volume(
             self.channels[(slice(None), *box)],
             None if self.mask is None else self.mask[tuple(box)],
@@ -51,7 +51,7 @@ class Volume:
             self.guide,
         )
 
-    def cropped(self) -> "Volume":
+    def cropped(self) -> Volume:
         """The mask's box. A lazy mask is read once per axis, and never whole."""
         if self.mask is None:
             return self
@@ -73,7 +73,7 @@ class Volume:
             values = values[:, finite]
         return Voxels(values, mask, self.neighbourhood)
 
-    def sampled(self, budget: int, run: int) -> "Volume":
+    def sampled(self, budget: int, run: int) -> Volume:
         """About `budget` voxels, as evenly spread patches `run` wide that keep their positions."""
         channels = self.channels
         mask = self.mask

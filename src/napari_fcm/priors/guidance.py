@@ -66,7 +66,7 @@ class AtlasGuide:
     reach: ClassVar[int] = 1
 
     @classmethod
-    def stacked(cls, guides: Sequence["AtlasGuide"]) -> "AtlasGuide":
+    def stacked(cls, guides: Sequence[AtlasGuide]) -> AtlasGuide:
         return cls(tuple(itertools.chain(*(guide.sites for guide in guides))))
 
     @property

@@ -65,7 +65,7 @@ class Ranges:
     unit: Array
 
     @classmethod
-    def of(cls, packed: Array, fill: float) -> "Ranges":
+    def of(cls, packed: Array, fill: float) -> Ranges:
         scaling = Scaling.measure(packed)
         # The darkest values are air, unless that is fill; below 0 the image has been shifted.
         zero = scaling.low if math.isnan(fill) else np.minimum(scaling.low, 0)
@@ -90,7 +90,7 @@ class Head:
     blocks: Array  # the share of each block that is measured, then each channel's mean times that
 
     @classmethod
-    def of(cls, channels: Array, spacing: Sequence[float]) -> "Head | None":
+    def of(cls, channels: Array, spacing: Sequence[float]) -> Head | None:
         """None if the image is all but blank."""
         fill, (few, steps) = fill_of(channels[0]), glance(channels)
         known = measured(few, fill)

@@ -69,10 +69,10 @@ class _Points:
     places: Array  # (3, count), in mm
     bins: Array
 
-    def some(self, count: int) -> "_Points":
+    def some(self, count: int) -> _Points:
         return self.where(sample_ranks(len(self.bins), count))
 
-    def where(self, chosen: Array) -> "_Points":
+    def where(self, chosen: Array) -> _Points:
         return _Points(np.ascontiguousarray(self.places[:, chosen]), self.bins[chosen])
 
 

@@ -49,7 +49,7 @@ class HeadProbes:
     roughness: Array  # the sum of the squared steps to its neighbours
 
     @classmethod
-    def of(cls, head: Head, affine: Array, points: Array) -> "HeadProbes":
+    def of(cls, head: Head, affine: Array, points: Array) -> HeadProbes:
         """At the voxels that `affine` takes nearest to some points of the atlas."""
         last = np.array(head.channels.shape[1:])[:, None] - 1
         indices = np.rint(transformed(np.linalg.inv(affine), points)).astype(np.intp)

@@ -40,7 +40,7 @@ class Warp:
     field: Array  # (3, z, y, x)
 
     @classmethod
-    def none(cls, origin: Array) -> "Warp":
+    def none(cls, origin: Array) -> Warp:
         return cls(origin, 1, np.zeros((3, 2, 2, 2), np.float32))
 
     @property
@@ -52,7 +52,7 @@ class Warp:
 
     def refined(
         self, image: Array, weights: Array, template: Array, variance: Array, stage: Stage
-    ) -> "Warp":
+    ) -> Warp:
         """Go on from this warp. `image` and `weights` fill the box, with a map per template."""
         if stage.block > 1:
             factors = (stage.block,) * 3

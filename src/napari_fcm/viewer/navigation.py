@@ -71,7 +71,7 @@ def box_in_view(viewer: Any, source: Source, voxels: int) -> Box:
         [1 if axis in grid.time_axes else edge for axis in range(len(index))], grid.shape
     )
     starts = np.clip(index - sizes // 2, 0, grid.shape - sizes)
-    return tuple(map(slice, starts.tolist(), (starts + sizes).tolist()))
+    return tuple(map(slice, starts.tolist(), (starts + sizes).tolist(), strict=True))
 
 
 class SolidView:

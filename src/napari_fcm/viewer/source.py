@@ -74,7 +74,7 @@ class Source:
     extras: tuple[Any, ...] = ()
 
     @classmethod
-    def of(cls, layer: Any) -> "Source":
+    def of(cls, layer: Any) -> Source:
         return cls(layer, *guess_axes(layer))
 
     def _array(self, layer: Any) -> Any:

@@ -9,7 +9,7 @@ from napari_fcm.viewer.source import Source
 
 
 class Workspace:
-    _all: ClassVar["WeakKeyDictionary[Any, Workspace]"] = WeakKeyDictionary()
+    _all: ClassVar[WeakKeyDictionary[Any, Workspace]] = WeakKeyDictionary()
 
     def __init__(self, viewer: Any) -> None:
         self._viewer = proxy(viewer)
@@ -20,7 +20,7 @@ class Workspace:
         viewer.layers.events.removed.connect(self._after_removal)
 
     @classmethod
-    def of(cls, viewer: Any) -> "Workspace":
+    def of(cls, viewer: Any) -> Workspace:
         if viewer not in cls._all:
             cls._all[viewer] = cls(viewer)
         return cls._all[viewer]

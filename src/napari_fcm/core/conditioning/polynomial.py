@@ -67,12 +67,12 @@ class Basis:
     powers: Array  # (terms, 3)
 
     @classmethod
-    def over(cls, mask: Array, positions: Positions, degree: int) -> "Basis":
+    def over(cls, mask: Array, positions: Positions, degree: int) -> Basis:
         used = [axis[part] for axis, part in zip(positions, bounding_box(mask), strict=True)]
         return cls.along(used, degree)
 
     @classmethod
-    def along(cls, used: Positions, degree: int) -> "Basis":
+    def along(cls, used: Positions, degree: int) -> Basis:
         # A short axis cannot tell a high degree from the image's content.
         limits = [min(degree, (len(axis) + 3) // 6) for axis in used]
         powers = itertools.product(*(range(limit + 1) for limit in limits))

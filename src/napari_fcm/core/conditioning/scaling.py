@@ -52,7 +52,7 @@ class Scaling:
 
     @classmethod
     @np.errstate(over="ignore")  # Such values are refused below.
-    def measure(cls, packed: Array) -> "Scaling":
+    def measure(cls, packed: Array) -> Scaling:
         low, high, lowest, highest = np.array([_ranges(channel) for channel in packed]).T
         if not 1 / _EXTREME < ((high - low).max() or 1) < _EXTREME:
             raise InputError(
@@ -60,7 +60,7 @@ class Scaling:
             )
         return cls(low, high, np.full(len(packed), (high - low).max() or 1), lowest, highest)
 
-    def equalised(self, noise: Array) -> "Scaling":
+    def equalised(self, noise: Array) -> Scaling:
         """Give the channels equal noise. Without noise, give them equal ranges."""
         ranges = self.high - self.low
         unit = np.where(ranges > 1 / _EXTREME, np.hypot(noise * self.scale, 0.02 * ranges), 1)

@@ -43,7 +43,7 @@ def colour_table(tags: bytes) -> dict[int, Looks]:
         text()
         rows = [(numbers("i")[0], text(), numbers("iiii")) for _ in range(numbers("i")[0])]
         return {label: (name, "#" + bytes(colour[:3]).hex()) for label, name, colour in rows}
-    except (struct.error, ValueError, OverflowError):
+    except struct.error, ValueError, OverflowError:
         return {}
 
 

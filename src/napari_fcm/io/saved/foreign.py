@@ -39,7 +39,7 @@ class LabelFile:
     dtype: Any
 
     @classmethod
-    def of(cls, labels: Scan, image: Scan) -> "LabelFile":
+    def of(cls, labels: Scan, image: Scan) -> LabelFile:
         """Labels of one volume that were spread over an image's time points stay so."""
         same = math.prod(labels.grid.shape) == math.prod(image.grid.shape)
         return cls(labels.path, labels.grid if same else image.grid, labels.channels.dtype)

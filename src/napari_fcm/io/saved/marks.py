@@ -69,7 +69,7 @@ class Marks:
     shape: tuple[int, ...]
 
     @classmethod
-    def read(cls, file: Path | IO[bytes], shape: tuple[int, ...]) -> "Marks":
+    def read(cls, file: Path | IO[bytes], shape: tuple[int, ...]) -> Marks:
         try:
             with np.load(file) as archive:
                 return cls(dict(archive), shape)

@@ -34,7 +34,7 @@ class FileRef(Frozen):
     sha256: str
 
     @classmethod
-    def of(cls, path: Path, folder: Path) -> "FileRef":
+    def of(cls, path: Path, folder: Path) -> FileRef:
         return cls(path=relative_path(path, folder), sha256=digest(path))
 
 
@@ -75,7 +75,7 @@ class Record(Facts):
     structures: tuple[dict[str, Any], ...] = ()
 
     @classmethod
-    def of(cls, state: State, scan: Scan) -> "Record":
+    def of(cls, state: State, scan: Scan) -> Record:
         """All that is known without looking at a voxel."""
         base, table = state.labels.base, state.labels.classes
         *earlier, last = (

@@ -32,7 +32,7 @@ from napari_fcm.io.saved.work import Work
 from napari_fcm.io.scan import Scan
 
 _writer = ThreadPoolExecutor(1, thread_name_prefix="napari-fcm-recovery")
-_live: "WeakSet[Recovery]" = WeakSet()
+_live: WeakSet[Recovery] = WeakSet()
 
 
 def state_folder() -> Path:

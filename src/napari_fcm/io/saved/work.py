@@ -115,7 +115,7 @@ class Work:
         if isinstance(where, tuple):
             try:
                 chosen = np.ravel_multi_index(where, shape).ravel()
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InputError(
                     f"The voxels to fix are no arrays of indices into shape {shape}."
                 ) from None

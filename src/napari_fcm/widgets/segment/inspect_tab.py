@@ -13,7 +13,7 @@ from napari_fcm.analysis.regions import regions
 from napari_fcm.analysis.scores import Scores, score
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.tiling import Box
-from napari_fcm.core.types import Job, Out, as_job, finish
+from napari_fcm.core.types import Job, as_job, finish
 from napari_fcm.editing import measures
 from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.io.grid import Grid
@@ -211,7 +211,7 @@ class InspectTab:
             # The status bar names what lies under the cursor in the selected layer.
             outputs.viewer.layers.selection.active = layer if layer.visible else document.layer
 
-    def _compute(
+    def _compute[Out](
         self,
         stage: str,
         work: Callable[[Segmentation, Grid, Box], Out],

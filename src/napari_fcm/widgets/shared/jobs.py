@@ -14,7 +14,7 @@ from typing import Any
 from qtpy.QtCore import QObject, Qt, Signal  # type: ignore[attr-defined]
 
 from napari_fcm.core.errors import InputError, explained
-from napari_fcm.core.types import Job, Out, Progress, finish
+from napari_fcm.core.types import Job, Progress, finish
 
 _REPORT_SECONDS = 0.03
 
@@ -42,7 +42,7 @@ class Worker(QObject):
     def busy(self) -> bool:
         return self._cancelled is not None
 
-    def start(
+    def start[Out](
         self,
         job: Job[Out],
         done: Callable[[Out], object],
@@ -73,7 +73,7 @@ class Worker(QObject):
         self._cancelled = None
         self.busy_changed.emit(False)
 
-    def _run(
+    def _run[Out](
         self,
         job: Job[Out],
         done: Callable[[Out], object],
