@@ -20,12 +20,12 @@ from rich.text import Text
 import napari_fcm as fcm
 from napari_fcm.batch.cohort import cohort_job, subjects_of
 from napari_fcm.batch.subject import Plan
+from napari_fcm.core.atomic import check_not_input
 from napari_fcm.core.errors import InputError, explained
 from napari_fcm.core.kernels.compiler import COMPILING
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings, choices_of, group_of
 from napari_fcm.core.types import Job, Progress, finish
-from napari_fcm.io.atomic import check_not_input
 from napari_fcm.io.saved.record import Record, read_record
 from napari_fcm.io.saved.saving import Options
 from napari_fcm.io.saved.summary import mixed_versions, records

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from napari_fcm.core.checks import as_marks, as_whole_numbers, check_shape
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import MAX_CLASSES
+from napari_fcm.core.frozen import MAX_CLASSES
 from napari_fcm.core.threads import PIECE, chunks
 from napari_fcm.core.types import Array
 

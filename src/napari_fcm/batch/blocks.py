@@ -5,30 +5,19 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from napari_fcm.core.checks import as_marks, check_shape
+from napari_fcm.core.atomic import staged
 from napari_fcm.core.classes import ClassTable
-from napari_fcm.core.edits import ERASED, Edits
+from napari_fcm.core.edits import ERASED
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Array, finish
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.segmentation import Segmentation
-from napari_fcm.io.atomic import staged
 from napari_fcm.io.grid import Grid
 from napari_fcm.io.saved.stores import Stores, write_blocks
 from napari_fcm.pipeline.blocks import blocks_job
-from napari_fcm.pipeline.inputs import sliceable
+from napari_fcm.pipeline.inputs import as_edits
 from napari_fcm.pipeline.recipe import Pass, Recipe
-from napari_fcm.pipeline.segment import split_arguments
-
-
-def _edits(marks: Any | None, shape: tuple[int, ...], name: str, lowest: int) -> Edits:
-    if marks is None:
-        return Edits()
-    check_shape(marks := sliceable(marks), shape, f"{name} array")
-    edits = Edits.of(marks.round() if marks.dtype.kind == "f" else marks)
-    used = [0, *edits.values()]
-    as_marks(used, (len(used),), name, lowest)
-    return edits
+from napari_fcm.pipeline.segment import split_with_examples
 
 
 def segment_blocks(
@@ -52,12 +41,9 @@ def segment_blocks(
     **keywords
         The other arguments of `segment`, such as `mask`, `examples`, `fixes` and any setting.
     """
-    examples, fixes = (keywords.pop(name, None) for name in ("examples", "fixes"))
-    inputs, settings = split_arguments(image, keywords)
-    examples, fixes = (
-        _edits(examples, inputs.shape, "examples", 0),
-        _edits(fixes, inputs.shape, "fixes", ERASED),
-    )
+    fixes = keywords.pop("fixes", None)
+    inputs, settings, examples = split_with_examples(image, keywords)
+    fixes = as_edits(fixes, inputs.shape, "fixes", ERASED)
     times = len(inputs.frame_axes)
     space = len(inputs.shape) - len(inputs.frame_axes)
     if inputs.frame_axes not in ((), (0,)) or space not in (2, 3):

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from napari_fcm.batch.subject import Outcome, Plan, Subject, run_subject, subject_job
+from napari_fcm.core.atomic import clear_abandoned
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.tasks import completed
 from napari_fcm.core.types import Job, Progress
 from napari_fcm.io import files
-from napari_fcm.io.atomic import clear_abandoned
 from napari_fcm.io.saved.destination import destinations
 from napari_fcm.io.saved.summary import records, write_summary
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import MAX_CLASSES
+from napari_fcm.core.frozen import MAX_CLASSES
 from napari_fcm.core.types import Array
 
 
@@ -28,6 +28,14 @@ def check_shape(array: Any, shape: tuple[int, ...], name: str) -> None:
         raise InputError(
             f"The {name} has shape {np.shape(array)}, but the image has shape {shape}. "
             f"Resample the {name} onto the image's grid."
+        )
+
+
+def check_channels(expected: int, found: int) -> None:
+    if found != expected:
+        raise InputError(
+            f"The model has {expected} channel(s), and the image {found}. Give it the same "
+            "channels, in the same order."
         )
 
 

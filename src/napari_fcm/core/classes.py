@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from napari_fcm.core.frozen import MAX_CLASSES
 from napari_fcm.core.presets import PALETTE
-from napari_fcm.core.settings import MAX_CLASSES, Settings
+from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
 
 Looks = tuple[str, str]  # a name and a colour; either may be empty
@@ -44,7 +45,7 @@ class ClassTable:
     @classmethod
     def of_preset(cls, settings: Settings) -> ClassTable:
         """The fitted classes, as they look until a user changes that."""
-        return cls.of(Settings.of(preset=settings.preset, n_classes=settings.n_classes))
+        return cls.of(settings.plain)
 
     def looks_of(self, label: int) -> Looks:
         return self.looks.get(label, _PLAIN)

@@ -130,3 +130,6 @@ class Edits:
         array = np.zeros(np.broadcast_to(0, shape)[box].shape, kind)
         array[index] = values
         return array
+
+
+NO_EDITS = Edits()

@@ -14,6 +14,7 @@ _BRAIN: dict[str, Any] = {
     "mixed": True,
     "atlas": "auto",
     "auto_mask": "brain",
+    "teaching": "borders",
     # A class with no peak stays at its start. Of a stripped brain, about a tenth is mostly CSF.
     "start_quantiles": (0.05, 0.4, 0.88),
     "class_names": ("CSF", "Grey matter", "White matter"),
@@ -31,10 +32,11 @@ PRESETS: dict[str, dict[str, Any]] = {
         "order": "falling",
         "bright_rim": True,
     },
-    "ct": {"n_classes": 4, "mixed": True},
+    "ct": {"n_classes": 4, "mixed": True, "teaching": "borders"},
     "fluorescence": {
         "n_classes": 2,
         "local_contrast": True,
+        "teaching": "borders",
         "class_names": ("Background", "Signal"),
     },
 }

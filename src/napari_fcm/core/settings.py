@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     ValidationError,
     field_validator,
@@ -14,14 +12,15 @@ from pydantic import (
 )
 
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.frozen import MAX_CLASSES, Colour, Frozen, Label, explain
+from napari_fcm.core.lessons import Borders, Learned
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.presets import PRESETS
 
-MAX_CLASSES = 255
 _NAMED: dict[str, Mapping[str, Any]] = {"preset": PRESETS, "method": METHODS}
 # Settings that speak of particular classes, and lose their meaning when the count changes.
-_PER_CLASS = ("class_names", "class_colors", "start_quantiles", "balance", "merges")
-_NUMBERING = ("preset", "n_classes", "order")
+_PER_CLASS = ("class_names", "class_colors", "start_quantiles", "balance", "merges", "borders")
+_NUMBERING = ("preset", "n_classes", "order", "model")
 # Settings that act on a finished fit, so that changing them needs no new one.
 AFTER_FIT = ("balance", "merges", "cleanup", "class_names", "class_colors")
 
@@ -39,8 +38,6 @@ def _as_switch(value: Any) -> Any:
     return ("on" if value else "off") if isinstance(value, bool) else value
 
 
-Label = Annotated[int, Field(ge=1, le=MAX_CLASSES)]
-Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 Start = Literal["auto", "random", "kmeans", "evolution"]
 CleanupAction = Literal["open", "close", "remove-islands", "fill-holes"]
 
@@ -49,12 +46,6 @@ def _setting(default: Any, group: str, title: str, text: str, **bounds: Any) -> 
     return Field(
         default, title=title, description=text, json_schema_extra={"group": group}, **bounds
     )
-
-
-class Frozen(BaseModel):
-    """A value that is saved, or that users type: unknown fields are refused."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Cleanup(Frozen):
@@ -98,6 +89,11 @@ class Settings(Frozen):
     smoothing: float = _setting(
         1.0, "method", "Smoothing",
         "Scales the smoothing chosen from the noise level; 0 turns it off.", ge=0, le=10,
+    )  # fmt: skip
+    teaching: Literal["looks", "borders"] = _setting(
+        "looks", "method", "Examples teach",
+        "looks: what each painted class looks like, in place of the method and the preparation. "
+        "borders: only where the method's classes meet.",
     )  # fmt: skip
     mixed: bool = _setting(
         False, "method", "Mixed voxels",
@@ -195,6 +191,12 @@ class Settings(Frozen):
     class_colors: tuple[Colour, ...] = _setting(
         (), "classes", "Colours", "Colours from label 1 up, as #rrggbb."
     )
+    model: Learned | None = _setting(
+        None, "classes", "Model", "What was learned on other images. It replaces the method."
+    )
+    borders: Borders | None = _setting(
+        None, "classes", "Borders", "The centres and borders that were taught on another image."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -203,6 +205,7 @@ class Settings(Frozen):
             return given
         given = _spelled_plainly(given)
         preset = PRESETS.get(str(given.get("preset")), {})
+        preset = preset | _given_by(given.get("model"))
         if given.get("n_classes", preset.get("n_classes")) != preset.get("n_classes"):
             preset = {name: value for name, value in preset.items() if name not in _PER_CLASS}
         method = METHODS.get(str(given.get("method", "adaptive")))
@@ -225,6 +228,10 @@ class Settings(Frozen):
                 and (value or name == "init")
             ):
                 raise ValueError(f"{name} has {len(value)} entries for {self.n_classes} classes")
+        if self.model and (highest := self.model.labels[-1]) != self.n_classes:
+            raise ValueError(f"The model has {highest} classes, not {self.n_classes}")
+        if self.borders and len(self.borders.centres) != self.n_classes:
+            raise ValueError(f"borders does not have {self.n_classes} classes")
         if any(label > self.n_classes for pair in self.merges for label in pair):
             raise ValueError(f"merges names a label above the {self.n_classes} classes")
         return self
@@ -245,12 +252,14 @@ class Settings(Frozen):
         changes = _spelled_plainly(changes)
         if changes.get("preset", self.preset) != self.preset:
             return self.of(**changes)
-        inherited = self.of(preset=self.preset, method=self.method, n_classes=self.n_classes)
+        if (count := _given_by(changes.get("model")).get("n_classes")) is not None:
+            changes.setdefault("n_classes", count)
+        fixed = {name: getattr(self, name) for name in ("preset", "method", "n_classes", "model")}
+        inherited = self.of(**fixed)
         own = {name: value for name, value in self if value != getattr(inherited, name)}
         if changes.get("n_classes", self.n_classes) != self.n_classes:
             stale = (*_PER_CLASS, "cleanup", *(("init",) if isinstance(self.init, tuple) else ()))
             own = {name: value for name, value in own.items() if name not in stale}
-        fixed = {"preset": self.preset, "method": self.method, "n_classes": self.n_classes}
         return self.of(**{**fixed, **own, **changes})
 
     def overrides(self) -> dict[str, Any]:
@@ -263,6 +272,11 @@ class Settings(Frozen):
             except InputError:
                 continue
         return needed
+
+    @property
+    def plain(self) -> Settings:
+        """What the preset and any model give for this many classes."""
+        return self.of(preset=self.preset, n_classes=self.n_classes, model=self.model)
 
     @property
     def fitted_labels(self) -> list[int]:
@@ -303,26 +317,19 @@ def choices_of(name: str) -> tuple[str, ...]:
     )
 
 
+def _given_by(model: Any) -> dict[str, Any]:
+    """The settings that a model brings along."""
+    if not isinstance(model, Learned | Mapping):
+        return {}
+    model = Learned.model_validate(model)
+    looks = {"class_names": model.class_names, "class_colors": model.class_colors}
+    unused = {"atlas": "off", "bias": False, "local_contrast": False, "start_quantiles": ()}
+    return {"n_classes": model.labels[-1], **looks, **unused}
+
+
 def _spelled_plainly(given: Mapping[str, Any]) -> dict[str, Any]:
     """Papers write FLICM and CT, and users type them so."""
     return {
         name: value.strip().lower() if isinstance(value, str) else value
         for name, value in given.items()
     }
-
-
-def explain(error: ValidationError) -> str:
-    """Pydantic's findings as sentences that name the setting, the rule and the value."""
-    sentences = []
-    for finding in error.errors():
-        rule = finding["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        place = ".".join(part for part in map(str, finding["loc"]) if "[" not in part)
-        if finding["type"] == "extra_forbidden":
-            sentences.append(f"There is no setting named {place}.")
-        elif finding["type"] == "missing":
-            sentences.append(f"{place} is missing.")
-        else:
-            sentences.append(
-                f"{place} is {finding['input']!r:.60}: {rule}." if place else f"{rule}."
-            )
-    return " ".join(sentences[:1] if error.errors()[0]["loc"][:1] == ("init",) else sentences)

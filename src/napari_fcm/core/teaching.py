@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_fcm.core.distances import squared_distances
+from napari_fcm.core.distances import centre_gaps, squared_distances
 from napari_fcm.core.fit import Fit
+from napari_fcm.core.frozen import Rows
+from napari_fcm.core.lessons import Borders
 from napari_fcm.core.solver import iterate, weighted_means
 from napari_fcm.core.sweeper import Classes
 from napari_fcm.core.types import Array, finish
@@ -98,6 +100,31 @@ def _handicap(distances: Array, labels: Array, painted: Array, classes: Classes)
         rows.append(np.eye(n_classes)[second] - np.eye(n_classes)[first])
         shifts.append(shift)
     return np.asarray(np.linalg.solve(np.array(rows), np.array(shifts)))
+
+
+def borders_of(fit: Fit, histogram: Rows) -> Borders:
+    classes = fit.classes
+    handicap = 0 if classes.handicap is None else classes.handicap
+    return Borders(
+        centres=fit.conditioning.scaling.to_image(classes.centres).tolist(),
+        handicap=(handicap / _typical_gap(classes) + np.zeros(len(classes.centres))).tolist(),
+        histogram=histogram,
+    )
+
+
+def _typical_gap(classes: Classes) -> float:
+    return float(centre_gaps(classes.centres, classes.metric).mean()) or 1.0
+
+
+def with_borders(fit: Fit, borders: Borders, centres: Array | None) -> Fit:
+    """A fit with the borders of another image's, around its own classes or around `centres`."""
+    classes = fit.classes
+    if centres is not None:
+        centres = fit.conditioning.scaling.to_scaled(centres)
+        nearest = squared_distances(centres.T, classes.centres).argmin(axis=0)
+        classes = replace(classes.reordered(nearest), centres=centres)
+    handicap = np.array(borders.handicap) * _typical_gap(classes)
+    return replace(fit, classes=replace(classes, handicap=handicap if handicap.any() else None))
 
 
 def teach(fit: Fit, values: Array, labels: Array, costs: Array | None) -> Fit:

@@ -11,13 +11,16 @@ import numpy as np
 from napari_fcm.analysis.volumes import Tally
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.edits import Edits
-from napari_fcm.core.settings import Frozen, Settings
+from napari_fcm.core.frozen import Frozen
+from napari_fcm.core.lessons import Lesson
+from napari_fcm.core.settings import Settings
 from napari_fcm.core.tiling import chunk_shape
 from napari_fcm.core.types import Array, Job, as_job, finish
 from napari_fcm.editing.chunks import Chunks
 from napari_fcm.editing.overlay import readable
 from napari_fcm.pipeline.blocks import is_large
 from napari_fcm.pipeline.inputs import Opened, sliceable
+from napari_fcm.pipeline.learning import teaches_looks
 from napari_fcm.pipeline.recipe import Recipe
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.structures import has_sides, structure_classes
@@ -61,6 +64,7 @@ class Facts(Frozen):
     converged: bool = True
     warnings: tuple[str, ...] = ()
     atlas_fit: float | None = None
+    lesson: Lesson | None = None  # what its examples taught
     image_changed: bool = False  # since they were made
 
 
@@ -109,6 +113,7 @@ class Base:
         facts = Facts(
             centers=result.centers.tolist(), n_iter=result.n_iter, converged=result.converged,
             warnings=result.warnings, atlas_fit=result.atlas_fit,
+            lesson=result.model.lesson if recipe.examples and not result.settings.model else None,
         )  # fmt: skip
         structures = None
         if result.structures is not None:
@@ -129,6 +134,12 @@ class Base:
             return "The image has changed since these labels were made." + renew
         version = self.facts.package_version
         return None if version == VERSION else f"These labels are from napari-fcm {version}.{renew}"
+
+    @property
+    def is_learned(self) -> bool:
+        return bool(
+            self.recipe and teaches_looks(self.recipe.settings, self.recipe.examples.values())
+        )
 
     @property
     def is_blank(self) -> bool:

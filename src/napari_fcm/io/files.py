@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from napari_fcm.core.atomic import staged
 from napari_fcm.core.checks import as_whole_numbers, check_numbers, narrowed
 from napari_fcm.core.classes import ClassTable, Looks
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Settings
-from napari_fcm.io.atomic import staged
 from napari_fcm.io.grid import Grid
 from napari_fcm.io.scan import Scan
 

@@ -11,8 +11,8 @@ from pydantic import PositiveFloat
 
 from napari_fcm.core.checks import as_mask
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.frozen import Frozen
 from napari_fcm.core.memory import require_memory
-from napari_fcm.core.settings import Frozen
 from napari_fcm.core.threads import chunks, parallel_map
 from napari_fcm.io.grid import Grid
 from napari_fcm.pipeline.inputs import Inputs

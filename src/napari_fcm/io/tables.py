@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from napari_fcm.io.atomic import write_text
+from napari_fcm.core.atomic import write_text
 
 Row = Mapping[str, Any]
 

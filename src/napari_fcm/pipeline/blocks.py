@@ -19,9 +19,10 @@ from napari_fcm.core.tiling import Box
 from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.core.voxels import sample_ranks
 from napari_fcm.pipeline.brains import with_anatomy
-from napari_fcm.pipeline.corrections import pin, with_room_for
+from napari_fcm.pipeline.corrections import keep_painted, with_room_for
 from napari_fcm.pipeline.inputs import Inputs
-from napari_fcm.pipeline.labelling import loaded
+from napari_fcm.pipeline.labelling import AnyModel, loaded
+from napari_fcm.pipeline.learning import taught_model, teaches_looks
 from napari_fcm.pipeline.model import Examples, Model, fit_model
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.volume import Volume
@@ -60,8 +61,8 @@ def ready(inputs: Inputs, settings: Settings, *, in_blocks: bool) -> Job[Inputs]
 
 def _examples(model: Model, inputs: Inputs, examples: Edits) -> Job[list[Examples]]:
     """Read only what lies around the examples."""
-    found, sizes = [], tiling.block_shape(inputs.shape, inputs.frame_axes)
-    for _, key, _ in tiling.grouped(examples.items()[0], inputs.shape, sizes):
+    found = []
+    for _, key, _ in tiling.grouped(examples.items()[0], inputs.shape, inputs.block_shape):
         yield Progress("Reading the examples")
         part, inner = model.with_halo(inputs.volume_at(key), inputs.box(key))
         marks = np.zeros(part.shape, np.int16)
@@ -72,8 +73,10 @@ def _examples(model: Model, inputs: Inputs, examples: Edits) -> Job[list[Example
 
 def fit_sample(
     inputs: Inputs, settings: Settings, examples: Edits, voxels: int, patch: int
-) -> Job[Model]:
+) -> Job[AnyModel]:
     """Fit patches from all over the image, or all of it if it has no more than `voxels`."""
+    if teaches_looks(settings, examples.values()):
+        return (yield from taught_model(inputs, settings, examples))
     frames = list(inputs.frames())
     frame_size = math.prod(inputs.shape) // len(frames)
     count = min(max(_FIT_FRAMES, voxels // frame_size), len(frames))
@@ -88,11 +91,11 @@ def fit_sample(
 
 
 def _label_block(
-    model: Model,
+    model: AnyModel,
     place: Volume,
     inner: Box,
     shape: tuple[int, ...],
-    drawn: tuple[Any, Array],
+    painted: tuple[Any, Array],
     channels: Array,
     mask: Array | None,
 ) -> list[Array]:
@@ -103,7 +106,7 @@ def _label_block(
         labels.reshape(shape[1:]),
         with_room_for(memberships, shape[0]).reshape(shape),
     )
-    pin(labels, memberships, *drawn)
+    keep_painted(labels, memberships, *painted, model.settings)
     return [labels, *memberships]
 
 
@@ -135,7 +138,7 @@ def blocks_job(inputs: Inputs, settings: Settings, examples: Edits) -> Job[Resul
     """A result whose arrays are `OnDemand`."""
     from dask.delayed import delayed
 
-    sizes = tiling.block_shape(inputs.shape, inputs.frame_axes)
+    sizes = inputs.block_shape
     fitted = FIT_VOXELS // len(inputs.channels)
     at_once = max(fitted, LOCAL_TASKS * math.prod(sizes))
     inputs = yield from ready(inputs, settings, in_blocks=True)
@@ -145,8 +148,7 @@ def blocks_job(inputs: Inputs, settings: Settings, examples: Edits) -> Job[Resul
         "Close other programs, or use fewer classes or channels.",
     )
     model = yield from fit_sample(inputs, settings, examples, fitted, PATCH)
-    drawn = examples.mapped(lambda labels: labels * (labels > settings.n_classes))
-    n_rows = max([settings.n_classes, *drawn.values()])
+    n_rows = max([model.n_rows, *examples.values()])
 
     @lru_cache(1)
     def block(ends: tuple[tuple[int, int], ...]) -> Any:
@@ -154,7 +156,7 @@ def blocks_job(inputs: Inputs, settings: Settings, examples: Edits) -> Job[Resul
         part, inner = model.with_halo(inputs.volume_at(key), inputs.box(key))
         shape, marks = (
             (n_rows, *(stop - start for start, stop in ends)),
-            drawn.within(key, inputs.shape),
+            examples.within(key, inputs.shape),
         )
         # Bound into a partial, the fixed arguments are not searched for Dask collections.
         label = partial(

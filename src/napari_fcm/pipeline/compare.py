@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from napari_fcm.analysis.scores import Scores, score
 from napari_fcm.core.checks import as_whole_numbers, check_shape
-from napari_fcm.core.settings import MAX_CLASSES, Settings
+from napari_fcm.core.frozen import MAX_CLASSES
+from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.labelling import loaded

@@ -65,6 +65,14 @@ def with_room_for(memberships: Array, label: int) -> Array:
     return grown
 
 
+def keep_painted(
+    labels: Array, memberships: Array, where: tuple[Any, ...], examples: Array, settings: Settings
+) -> None:
+    """Pin examples to their class. Only a hand-drawn one reaches outside the mask."""
+    kept = (labels[where] > 0) | (examples > settings.n_classes)
+    pin(labels, memberships, tuple(at[kept] for at in where), merged(examples[kept], settings))
+
+
 def pin(labels: Array, memberships: Array, where: tuple[Any, ...], fixes: Array) -> None:
     """Make the voxels at `where` wholly the classes in `fixes`, or none if erased."""
     labels[where] = np.maximum(fixes, 0)

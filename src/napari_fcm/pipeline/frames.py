@@ -48,7 +48,7 @@ def frame_model(pooled: Model, taught: bool, volume: Volume) -> Job[tuple[Model,
     The centres that examples or the atlas give are never fitted afresh.
     """
     shared = yield from pooled.on(volume)
-    if taught or volume.guide:
+    if taught or pooled.settings.borders or volume.guide:
         return shared
     u = yield from shared[0].packed_memberships(shared[1])
     if (_shares(u) <= _PRESENT * _shares(pooled.fit.pointwise(pooled.fit.sample))).any():

@@ -7,7 +7,9 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from napari_fcm.core.checks import as_mask, as_spacing, check_numbers, check_shape
+from napari_fcm.core import tiling
+from napari_fcm.core.checks import as_marks, as_mask, as_spacing, check_numbers, check_shape
+from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings
@@ -120,6 +122,10 @@ class Inputs:
         """The spacing along the three axes of a frame."""
         return [1.0, 1.0, 1.0, *(self.spacing[axis] for axis in self.space_axes)][-3:]
 
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        return tiling.block_shape(self.shape, self.frame_axes)
+
     def frames(self) -> Iterator[Index]:
         return np.ndindex(*(self.shape[axis] for axis in self.frame_axes))
 
@@ -186,3 +192,17 @@ def sliceable(data: Any) -> Any:
     if hasattr(data, "as_dask"):
         return data.as_dask()
     return dask.array.from_array(data, data.chunks)
+
+
+def as_edits(marks: Any | None, shape: tuple[int, ...], name: str, lowest: int) -> Edits:
+    """A user's examples or fixes, which may be lazy."""
+    if marks is None:
+        return Edits()
+    check_numbers(marks := sliceable(marks), name)
+    check_shape(marks, shape, f"{name} array")
+    if marks.dtype.kind == "f":
+        marks = np.where(np.isfinite(marks), marks.round(), 0)
+    edits = Edits.of(marks)
+    used = [0, *edits.values()]
+    as_marks(used, (len(used),), name, lowest)
+    return edits

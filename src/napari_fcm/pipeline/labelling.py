@@ -11,7 +11,10 @@ from napari_fcm.core.types import Array, Job, Progress, finish
 from napari_fcm.pipeline.brains import with_anatomy
 from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.model import Model
+from napari_fcm.pipeline.taught import TaughtModel
 from napari_fcm.pipeline.volume import Volume
+
+type AnyModel = Model | TaughtModel
 
 
 def loaded(inputs: Inputs, settings: Settings) -> Job[Inputs]:
@@ -26,12 +29,16 @@ def loaded(inputs: Inputs, settings: Settings) -> Job[Inputs]:
 
 
 def frame_by_frame(
-    inputs: Inputs, n_classes: int, model_for: Callable[[Volume], Job[tuple[Model, Cache]]]
-) -> Job[tuple[Array, Array, tuple[Model, ...]]]:
+    inputs: Inputs, n_rows: int, model_for: Callable[[Volume], Job[tuple[AnyModel, Cache | None]]]
+) -> Job[tuple[Array, Array, tuple[AnyModel, ...]]]:
     """The labels, the memberships and each frame's model."""
     frames, used = list(inputs.frames()), []
+    if len(frames) == 1:  # Its own stages are reported, and its arrays need no copy.
+        model, cache = yield from model_for(volume := inputs.volume(frames[0]))
+        labels, memberships = yield from model.label(volume, cache=cache)
+        return labels.reshape(inputs.shape), memberships.reshape(-1, *inputs.shape), (model,)
     labels = np.empty(inputs.shape, np.uint8)
-    memberships = np.empty((n_classes, *inputs.shape), np.float32)
+    memberships = np.empty((n_rows, *inputs.shape), np.float32)
     for done, frame in enumerate(frames):
         yield Progress("Segmenting frames", done, len(frames))
         volume = inputs.volume(frame)

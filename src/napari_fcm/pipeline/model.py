@@ -1,27 +1,36 @@
 """The model: fitting one to a frame, and labelling any box with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from napari_fcm.analysis import cleanup
 from napari_fcm.analysis.preparation import Preparation, keeps_units
 from napari_fcm.core import fitting
+from napari_fcm.core.checks import check_channels
+from napari_fcm.core.conditioning import exposure
+from napari_fcm.core.distances import centre_gaps
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.fit import Fit
 from napari_fcm.core.fitting import Cache
+from napari_fcm.core.lessons import Borders, Lesson
 from napari_fcm.core.methods import Terms, blend
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.teaching import teach
+from napari_fcm.core.teaching import borders_of, teach, with_borders
+from napari_fcm.core.threads import voxel_by_voxel
 from napari_fcm.core.tiling import Block, Box
 from napari_fcm.core.types import Array, Job, Progress
-from napari_fcm.core.voxels import Voxels, pack
+from napari_fcm.core.voxels import Voxels, pack, sample_ranks
 from napari_fcm.pipeline.corrections import clean, dense
+from napari_fcm.pipeline.inputs import Inputs
+from napari_fcm.pipeline.samples import NOTHING_TO_SEGMENT, TYPICAL, typical_of
 from napari_fcm.pipeline.volume import Volume
 
 # The scaled values of some voxels, their labels, and their costs if the atlas guides the fit.
 Examples = tuple[Array, Array, Array | None]
+_MERGED = 0.01  # of the image's range
 
 
 def _cached(volume: Volume, terms: Terms, where: Voxels, fit: Fit) -> Cache:
@@ -33,6 +42,23 @@ def _cached(volume: Volume, terms: Terms, where: Voxels, fit: Fit) -> Cache:
     return Cache(terms, where, costs)
 
 
+def _follows_exposure(settings: Settings) -> bool:
+    """CT values are calibrated, and local contrast scales each image by itself."""
+    return settings.preset != "ct" and not settings.local_contrast
+
+
+def _centres(borders: Borders, fit: Fit, typical: Array) -> Array:
+    """The taught centres, at this image's exposure."""
+    centres, settings = np.array(borders.centres), fit.settings
+    check_channels(len(borders.histogram), len(typical))
+    if centres.shape != fit.classes.centres.shape:
+        raise InputError("The borders were taught with another preparation. Teach them again.")
+    if not (_follows_exposure(settings) and keeps_units(settings)):
+        return centres
+    gain, offset = exposure.matched(borders.histogram, typical)
+    return np.asarray(gain * centres + offset)
+
+
 @dataclass(frozen=True)
 class Model:
     """A fit with the steps before it. It is small enough to keep, or to send to a worker."""
@@ -40,6 +66,7 @@ class Model:
     preparation: Preparation
     fit: Fit
     source_sample: Array  # the image's own values at the fit's sample, if they differ
+    typical: Array  # the image's own values at a few voxels, which tell its exposure
 
     @property
     def settings(self) -> Settings:
@@ -47,6 +74,38 @@ class Model:
 
     def with_settings(self, settings: Settings) -> Model:
         return replace(self, fit=self.fit.with_settings(settings))
+
+    @property
+    def n_rows(self) -> int:
+        return self.settings.n_classes
+
+    @property
+    def objectives(self) -> tuple[float, ...]:
+        return self.fit.objectives
+
+    @property
+    def converged(self) -> bool:
+        return self.fit.converged
+
+    @property
+    def warnings(self) -> list[str]:
+        gaps = centre_gaps(self.fit.classes.centres)
+        close = (np.flatnonzero(gaps < min(_MERGED, 0.1 / len(gaps)) ** 2) + 1).tolist()
+        listed = ", ".join(map(str, close))
+        return [f"The centres of classes {listed} merged. Try fewer."] * bool(close)
+
+    @property
+    def lesson(self) -> Lesson:
+        return Lesson(borders=borders_of(self.fit, exposure.histogram_of(self.typical)))
+
+    def set_to(self, inputs: Inputs) -> Callable[[Volume], Job[tuple[Model, Cache]]]:
+        """What gives the model for each frame of another image."""
+        check_channels(len(self.typical), len(inputs.channels))
+        found = exposure.SAME
+        if inputs.heads is None and _follows_exposure(self.settings):
+            histogram = exposure.histogram_of(self.typical)
+            found = exposure.matched(histogram, typical_of(inputs).values)
+        return partial(self.on, exposed=found)
 
     @property
     def prepared_centres(self) -> Array:
@@ -77,19 +136,19 @@ class Model:
         block = Block.around(box, halo.tolist())
         return volume.part(block.with_halo), block.within
 
-    def on(self, volume: Volume, *, another_image: bool = False) -> Job[tuple[Model, Cache]]:
-        """The model and its cache for a part of the fitted image, or for another image, whose
-        noise and bias are its own."""
-        raw, fit = volume.voxels(), self.fit
-        if len(raw.values) != len(self.source_sample):
-            raise InputError(
-                f"The fit has {len(self.source_sample)} channel(s), and the image "
-                f"{len(raw.values)}."
-            )
+    def on(
+        self, volume: Volume, *, exposed: tuple[Array, Array] | None = None
+    ) -> Job[tuple[Model, Cache]]:
+        """The model and its cache for a part of the fitted image, or for another image that is
+        `exposed` by a gain and an offset, and whose noise and bias are its own."""
+        raw, fit, another_image = volume.voxels(), self.fit, exposed is not None
         if not raw.count:
             return self, Cache(
                 [], raw, memberships=np.empty((self.settings.n_classes, 0), np.float32)
             )
+        if exposed is not None and (exposed[0] != 1).any():
+            gain, offset = (each[:, None] for each in exposed)
+            raw = raw.holding(voxel_by_voxel(lambda rows: (rows - offset) / gain, raw.values))
         preparation = replace(self.preparation, contrasts=()) if another_image else self.preparation
         raw = preparation.run(raw, volume.positions)[1]
         guide, scaling = volume.guide, fit.conditioning.scaling
@@ -154,20 +213,21 @@ def fit_model(
     yield Progress("Reading the image")
     raw = volume.voxels()
     if not raw.count:
-        raise InputError(
-            "There is nothing to segment: the mask is empty, or no voxel in it is finite. "
-            "Paint a mask, or choose none."
-        )
+        raise InputError(NOTHING_TO_SEGMENT)
+    typical = raw.values[:, sample_ranks(raw.count, TYPICAL)]
     preparation, prepared = Preparation(settings).run(raw, volume.positions)
     job = fitting.fit(prepared, volume.positions, settings, volume.guide)
     # Only a change of units needs the image's own values again; otherwise free them early.
     source = np.empty((len(raw.values), 0)) if keeps_units(settings) else raw.values
     del raw, prepared
     fit, plain, sampled = yield from job
-    model = Model(preparation, fit, source[:, sampled] if source.size else source)
+    own = fit.classes
+    if borders := settings.borders:
+        fit = with_borders(fit, borders, None if volume.guide else _centres(borders, fit, typical))
+    model = Model(preparation, fit, source[:, sampled] if source.size else source, typical)
     cache = _cached(volume, plain.terms, plain.where, fit)
     if examples is not None:
         model = model.taught(model.examples_in(cache, examples))
-    if model.fit.balanced is fit.classes:
+    if model.fit.balanced is own:
         cache.memberships = plain.memberships
     return model, cache

@@ -10,7 +10,8 @@ from pydantic import NegativeInt, NonNegativeInt, PositiveFloat
 from napari_fcm.core.checks import as_spacing
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import AFTER_FIT, Frozen, Settings
+from napari_fcm.core.frozen import Frozen
+from napari_fcm.core.settings import AFTER_FIT, Settings
 from napari_fcm.core.tiling import Box
 from napari_fcm.core.types import Job
 from napari_fcm.pipeline.blocks import blocks_job, is_oversized, ready
@@ -103,8 +104,7 @@ class Recipe:
                 found = yield from slice_job(framed, step.settings, step.only, self.examples)
                 result = _laid_over(found, framed, key_of(step.only), under)
             elif not in_blocks:
-                marks = self.examples.dense(inputs.shape) if self.examples else None
-                result = yield from segment_job(framed, step.settings, marks)
+                result = yield from segment_job(framed, step.settings, self.examples)
             elif framed.frame_axes == inputs.frame_axes:
                 result = yield from blocks_job(framed, step.settings, self.examples)
             else:
@@ -117,9 +117,7 @@ class Recipe:
 
 def slice_job(inputs: Inputs, settings: Settings, only: Only, examples: Edits) -> Job[Result]:
     key = key_of(only)
-    return segment_job(
-        inputs.part(key), settings, examples.dense(inputs.shape, key) if examples else None
-    )
+    return segment_job(inputs.part(key), settings, Edits.of(examples.dense(inputs.shape, key)))
 
 
 def _laid_over(found: Result, inputs: Inputs, key: Box, under: tuple[Any, Any] | None) -> Result:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,16 @@ from napari_fcm.analysis.volumes import ClassVolume, class_volumes, tally
 from napari_fcm.core import borders
 from napari_fcm.core.checks import as_marks
 from napari_fcm.core.classes import ClassTable
-from napari_fcm.core.distances import centre_gaps
 from napari_fcm.core.edits import ERASED, NOWHERE
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.fit import Fit
+from napari_fcm.core.lessons import Learned
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array, finish
 from napari_fcm.pipeline.corrections import merged, pin, with_room_for
 from napari_fcm.pipeline.inputs import Inputs
-from napari_fcm.pipeline.labelling import frame_by_frame, loaded
+from napari_fcm.pipeline.labelling import AnyModel, frame_by_frame, loaded
+from napari_fcm.pipeline.learning import set_to
 from napari_fcm.pipeline.model import Model
 from napari_fcm.pipeline.structures import (
     StructureVolume,
@@ -28,8 +30,6 @@ from napari_fcm.pipeline.structures import (
     structure_volumes,
     structures_of,
 )
-
-_MERGED = 0.01  # of the image's range
 
 
 def empty_classes(labels: Iterable[int]) -> list[str]:
@@ -52,9 +52,9 @@ class Result:
 
     labels: Array = field(repr=False)
     memberships: Array = field(repr=False)
-    model: Model = field(repr=False)
+    model: AnyModel = field(repr=False)
     inputs: Inputs = field(repr=False)
-    frame_models: tuple[Model, ...] = field(repr=False)
+    frame_models: tuple[AnyModel, ...] = field(repr=False)
     fixes: Array | None = field(default=None, repr=False)
 
     def __repr__(self) -> str:
@@ -68,6 +68,22 @@ class Result:
         """Every setting, with the preset's and the method's defaults filled in."""
         return self.model.settings
 
+    @property
+    def learned(self) -> Learned | None:
+        """The model that examples taught, or that was given; None for a plain fit."""
+        if isinstance(self.model, Model):
+            return None
+        return self.model.learned.named(self.settings.class_names, self.settings.class_colors)
+
+    @property
+    def _fit(self) -> Fit:
+        if not isinstance(self.model, Model):
+            raise InputError(
+                "A learned model has no objective, and no borders between brightnesses. For those, "
+                'set teaching to "borders".'
+            )
+        return self.model.fit
+
     @cached_property
     def centers(self) -> Array:
         """Shape (classes, channels), in the image's own units."""
@@ -75,13 +91,13 @@ class Result:
 
     @property
     def history(self) -> tuple[float, ...]:
-        """The objective after each iteration."""
-        return self.model.fit.objectives
+        """The objective after each iteration. A learned model has none."""
+        return self.model.objectives
 
     @property
     def objective(self) -> float:
         """The method's objective at the last iteration."""
-        return self.history[-1]
+        return self._fit.objectives[-1]
 
     @property
     def n_iter(self) -> int:
@@ -91,7 +107,7 @@ class Result:
     @property
     def converged(self) -> bool:
         """False if `max_iter` was reached."""
-        return all(each.fit.converged for each in (self.model, *self.frame_models))
+        return all(each.converged for each in (self.model, *self.frame_models))
 
     @property
     def mask(self) -> Array:
@@ -110,10 +126,8 @@ class Result:
         settings, found = self.settings, list(self.notes)
         if not self.converged:
             found.append(f"Not converged after {settings.max_iter} iterations. Allow more.")
-        gaps = centre_gaps(self.model.fit.classes.centres)
-        if close := (np.flatnonzero(gaps < min(_MERGED, 0.1 / len(gaps)) ** 2) + 1).tolist():
-            found.append(f"The centres of classes {', '.join(map(str, close))} merged. Try fewer.")
-        if isinstance(self.labels, np.ndarray):
+        found += self.model.warnings
+        if isinstance(self.labels, np.ndarray) and self.learned is None:
             found += empty_classes(
                 k for k in settings.fitted_labels if not (self.labels == k).any()
             )
@@ -123,7 +137,9 @@ class Result:
     def bias_field(self) -> Array | None:
         """The gain that the image was divided by, or None. Several channels come first."""
         inputs = self.inputs
-        fields = [each.fit.conditioning.field for each in self.frame_models]
+        fields = [
+            each.fit.conditioning.field for each in self.frame_models if isinstance(each, Model)
+        ]
         if not self.settings.bias or not (fields or inputs.heads):
             return None
         count = (
@@ -170,11 +186,11 @@ class Result:
     @property
     def boundaries(self) -> tuple[float, ...]:
         """Where each class gives way to the next along the first channel, lowest first."""
-        return tuple(borders.positions(self.model.fit))
+        return tuple(borders.positions(self._fit))
 
     def balance_for(self, index: int, value: float) -> tuple[float, ...]:
         """The `balance` setting that moves one of the `boundaries` to `value`, and no other."""
-        return borders.balance_for(self.model.fit, index, value)
+        return borders.balance_for(self._fit, index, value)
 
     def fixed(self, fixes: ArrayLike, *, in_place: bool = False) -> Result:
         """This result with some voxels pinned: a label above 0, or -1 to erase."""
@@ -190,15 +206,18 @@ class Result:
         return replace(self, labels=labels, memberships=memberships, fixes=marks)
 
     def apply(self, image: Any, **layout: Any) -> Result:
-        """Label another image with these classes. Its noise and bias field are measured afresh.
+        """Label another image with these classes. Its exposure, noise and bias are its own.
 
         `layout` takes `mask`, `spacing`, `channel_axis` and `frame_axes`, as `segment` does.
         """
         inputs = finish(loaded(Inputs.of(image, **layout), self.settings))
-        model_for = partial(self.model.on, another_image=True)
-        labels, memberships, models = finish(
-            frame_by_frame(inputs, self.settings.n_classes, model_for)
+        model = self.model
+        model_for = (
+            model.set_to(inputs)
+            if isinstance(model, Model)
+            else set_to(inputs, model.learned, self.settings, match=True).on
         )
+        labels, memberships, models = finish(frame_by_frame(inputs, model.n_rows, model_for))
         return Result(labels, memberships, self.model, inputs, models)
 
     def volumes(

@@ -1,7 +1,6 @@
 """`segment`, and the cancellable jobs behind it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,44 +8,49 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_fcm.core.checks import as_marks
-from napari_fcm.core.edits import ERASED
+from napari_fcm.core.edits import ERASED, NO_EDITS, Edits
+from napari_fcm.core.fitting import Cache
 from napari_fcm.core.kernels.compiler import COMPILING, is_compiled
 from napari_fcm.core.kernels.sweep import sweep
+from napari_fcm.core.lessons import Learned
 from napari_fcm.core.settings import Settings
-from napari_fcm.core.types import Array, Job, Progress, finish
+from napari_fcm.core.types import Job, Progress, finish
+from napari_fcm.pipeline.corrections import keep_painted, with_room_for
 from napari_fcm.pipeline.frames import fit_pooled, frame_model
-from napari_fcm.pipeline.inputs import Inputs
-from napari_fcm.pipeline.labelling import frame_by_frame, loaded
-from napari_fcm.pipeline.model import Model, fit_model
+from napari_fcm.pipeline.inputs import Inputs, as_edits
+from napari_fcm.pipeline.labelling import AnyModel, frame_by_frame, loaded
+from napari_fcm.pipeline.learning import taught_model, teaches_looks
+from napari_fcm.pipeline.model import fit_model
 from napari_fcm.pipeline.result import Result
+from napari_fcm.pipeline.volume import Volume
 
 _ARRANGEMENT = ("mask", "spacing", "channel_axis", "frame_axes")
+_COUNTING = ("n_classes", "settings", "model", "init", "balance", "merges")
 
 
-def segment_job(inputs: Inputs, settings: Settings, examples: Array | None = None) -> Job[Result]:
-    """Fit, learn from checked `examples`, and label, all in memory."""
+def segment_job(inputs: Inputs, settings: Settings, examples: Edits = NO_EDITS) -> Job[Result]:
+    """Fit or learn, and label, all in memory."""
     inputs = yield from loaded(inputs, settings)
-    (frame, *others), shape = inputs.frames(), inputs.shape
-    models: tuple[Model, ...]
-    if others:
-        model = yield from fit_pooled(inputs, settings, examples)
-        model_for = partial(frame_model, model, examples is not None and bool(examples.any()))
-        labels, memberships, models = yield from frame_by_frame(
-            inputs, settings.n_classes, model_for
-        )
+    (frame, *others), painted = inputs.frames(), examples.values()
+    model: AnyModel | None = None
+    model_for: Callable[[Volume], Job[tuple[AnyModel, Cache | None]]]
+    if teaches_looks(settings, painted):
+        model = yield from taught_model(inputs, settings, examples)
+        model_for = model.on
     else:
-        volume, marks = (
-            inputs.volume(frame),
-            None if examples is None else inputs.view(examples, frame),
-        )
-        model, cache = yield from fit_model(volume, settings, marks)
-        labels, memberships = yield from model.label(volume, cache=cache)
-        models = (model,)
-    result = Result(labels.reshape(shape), memberships.reshape(-1, *shape), model, inputs, models)
-    if examples is not None and examples.max() > settings.n_classes:
-        drawn = np.where(examples > settings.n_classes, examples, 0)
-        return replace(result.fixed(drawn, in_place=True), fixes=None)
-    return result
+        marks = examples.dense(inputs.shape) if examples else None
+        if others:
+            model = yield from fit_pooled(inputs, settings, marks)
+            model_for = partial(frame_model, model, bool(examples))
+        else:
+            own = None if marks is None else inputs.view(marks, frame)
+            model_for = partial(fit_model, settings=settings, examples=own)
+    n_rows = model.n_rows if model else settings.n_classes
+    labels, memberships, models = yield from frame_by_frame(inputs, n_rows, model_for)
+    if examples:
+        memberships, (where, values) = with_room_for(memberships, painted[-1]), examples.items()
+        keep_painted(labels, memberships, np.unravel_index(where, inputs.shape), values, settings)
+    return Result(labels, memberships, model or models[0], inputs, models)
 
 
 def first_run() -> bool:
@@ -77,6 +81,17 @@ def split_arguments(image: Any, keywords: dict[str, Any]) -> tuple[Inputs, Setti
     return Inputs.of(image, **layout), settings
 
 
+def split_with_examples(image: Any, keywords: dict[str, Any]) -> tuple[Inputs, Settings, Edits]:
+    """As `split_arguments`, and the examples. Painted classes set the default count."""
+    rest = {name: value for name, value in keywords.items() if name != "examples"}
+    inputs, settings = split_arguments(image, rest)
+    examples = as_edits(keywords.get("examples"), inputs.shape, "examples", 0)
+    counted = any(rest.get(name) is not None for name in _COUNTING)
+    if not counted and teaches_looks(settings, painted := examples.values()):
+        settings = settings.replace(n_classes=painted[-1])
+    return inputs, settings, examples
+
+
 def segment(
     image: Any,
     n_classes: int | None = None,
@@ -87,6 +102,7 @@ def segment(
     frame_axes: int | Sequence[int] = (),
     examples: ArrayLike | None = None,
     fixes: ArrayLike | None = None,
+    model: Learned | None = None,
     settings: Settings | None = None,
     **overrides: Any,
 ) -> Result:
@@ -98,7 +114,8 @@ def segment(
         Up to three axes of space, and any of channels or frames. An opened file brings its
         channels, voxel size and orientation, and other arrays follow its `grid.shape`.
     n_classes : int, optional
-        From 2 to 255. The default is the preset's, or 3.
+        From 2 to 255. The default is the highest painted class or the model's, else the
+        preset's, or 3.
     mask : array of the image's shape without channels, optional
         Only non-zero voxels count. Voxels that are not finite are always outside.
     spacing : float or sequence of float, optional
@@ -108,9 +125,12 @@ def segment(
     frame_axes : int or sequence of int, optional
         Axes of time, or of slices that are to be fitted one by one.
     examples : integer array like the mask, optional
-        Voxels of known class, and 0 elsewhere. The whole image learns from them.
+        Voxels of known class, and 0 elsewhere. The whole image learns from them, and they keep
+        their class.
     fixes : integer array like the mask, optional
         Voxels to pin to a label, -1 to erase, and 0 elsewhere. No other voxel changes.
+    model : Learned, optional
+        From `learn` or `load_model`. It gives the classes, and `examples` then only keep theirs.
     settings : Settings, optional
         Settings to start from, such as an earlier result's.
     **overrides
@@ -122,10 +142,8 @@ def segment(
         A `ValueError` that names what is wrong.
     """
     layout = dict(zip(_ARRANGEMENT, (mask, spacing, channel_axis, frame_axes), strict=True))
-    inputs, settings = split_arguments(
-        image, {**overrides, **layout, "n_classes": n_classes, "settings": settings}
-    )
-    marks = None if examples is None else as_marks(examples, inputs.shape, "examples", 0)
+    given = {"n_classes": n_classes, "examples": examples, "model": model, "settings": settings}
+    inputs, settings, marks = split_with_examples(image, {**overrides, **layout, **given})
     pins = None if fixes is None else as_marks(fixes, inputs.shape, "fixes", ERASED)
     result = finish(segment_job(inputs, settings, marks))
     return result if pins is None else result.fixed(pins, in_place=True)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from napari_fcm.core.atomic import is_input
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.io import files
-from napari_fcm.io.atomic import is_input
 from napari_fcm.io.grid import Grid
 from napari_fcm.pipeline.inputs import sliceable
 

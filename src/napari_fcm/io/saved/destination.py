@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from napari_fcm.core.atomic import write_text
 from napari_fcm.core.classes import ClassTable, Looks
 from napari_fcm.core.errors import InputError
 from napari_fcm.io import files
-from napari_fcm.io.atomic import write_text
 from napari_fcm.io.class_tables import itksnap_line, itksnap_text, read_table
 from napari_fcm.io.saved.record import SETTINGS_SUFFIX, FileRef, Record, read_record, relative_path
 

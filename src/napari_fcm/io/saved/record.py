@@ -9,7 +9,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import Colour, Frozen, Settings, explain
+from napari_fcm.core.frozen import Colour, Frozen, explain
+from napari_fcm.core.settings import Settings
 from napari_fcm.editing.base import Facts
 from napari_fcm.editing.state import State, refinements
 from napari_fcm.io.files import digest

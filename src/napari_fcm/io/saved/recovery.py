@@ -15,12 +15,12 @@ from weakref import WeakSet
 import numpy as np
 from platformdirs import user_state_path
 
+from napari_fcm.core.atomic import staged
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Job
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.history import History
 from napari_fcm.editing.state import State
-from napari_fcm.io.atomic import staged
 from napari_fcm.io.saved import marks
 from napari_fcm.io.saved.identity import fingerprint
 from napari_fcm.io.saved.marks import Marks

@@ -10,6 +10,7 @@ import imageio.v3 as iio
 import numpy as np
 
 from napari_fcm.analysis.volumes import Tally
+from napari_fcm.core.atomic import remove, staged, write_text
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Job, Progress
@@ -19,7 +20,6 @@ from napari_fcm.editing.overlay import take
 from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.editing.state import State
 from napari_fcm.io import files
-from napari_fcm.io.atomic import remove, staged, write_text
 from napari_fcm.io.class_tables import itksnap_text
 from napari_fcm.io.saved import marks
 from napari_fcm.io.saved.companions import CORRECTED, MASK, STRUCTURES, Companions

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from napari_fcm.analysis.volumes import Tally, added, tally
+from napari_fcm.core.atomic import clear_abandoned, scratch_in
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
@@ -19,7 +20,6 @@ from napari_fcm.core.tiling import Box, block_shape, boxes
 from napari_fcm.core.types import Array, Job, Progress
 from napari_fcm.editing.base import Base, Rows
 from napari_fcm.editing.segmentation import Segmentation
-from napari_fcm.io.atomic import clear_abandoned, scratch_in
 from napari_fcm.io.grid import Grid
 from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.blocks import OnDemand

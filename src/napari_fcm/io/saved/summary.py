@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from napari_fcm.core.atomic import write_text
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import finish
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.measures import tallies
 from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.io import files
-from napari_fcm.io.atomic import write_text
 from napari_fcm.io.saved.foreign import as_labels
 from napari_fcm.io.saved.identity import absent_image
 from napari_fcm.io.saved.record import SETTINGS_SUFFIX, Record, read_record

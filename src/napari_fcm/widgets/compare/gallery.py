@@ -6,8 +6,8 @@ from pathlib import Path
 from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QImage, QPainter
 
+from napari_fcm.core.atomic import staged
 from napari_fcm.core.errors import InputError
-from napari_fcm.io.atomic import staged
 from napari_fcm.widgets.shared.parts import Text, Tiles, column
 from napari_fcm.widgets.shared.plane_view import PlaneView
 

@@ -6,7 +6,7 @@ from typing import Any
 from psygnal import Signal
 
 from napari_fcm.core.classes import ClassTable
-from napari_fcm.core.settings import MAX_CLASSES
+from napari_fcm.core.frozen import MAX_CLASSES
 from napari_fcm.core.types import Array
 from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.corrections import merged

@@ -110,7 +110,7 @@ class SettingsForm:
 
     def show(self, settings: Settings) -> None:
         # What was done to one result's classes belongs to that result, not to the form.
-        plain = Settings.of(preset=settings.preset, n_classes=settings.n_classes)
+        plain = settings.plain
         self._settings = settings.replace(**{name: getattr(plain, name) for name in AFTER_FIT})
         self._showing = True
         for name, control in self.controls.items():

@@ -1,0 +1,109 @@
+"""The gain and offset between two images of the same kinds of things.
+
+Matching quantiles would turn the noise of an empty field into objects. So the histogram is cut
+into parts, whose shares may differ between the images while their shapes may not.
+"""
+
+import numpy as np
+
+from napari_fcm.core.frozen import Rows
+from napari_fcm.core.types import Array
+
+SAME = np.ones(1), np.zeros(1)  # as a gain and an offset
+QUANTILES = 49
+_LEVELS = 0.5 - 0.5 * np.cos(np.linspace(0.06, np.pi - 0.06, QUANTILES))  # finer in the tails
+_PROBED = (np.arange(256) + 0.5) / 256
+_CUTS = 1 / 3, 2 / 3  # of the range
+_BLUR = 0.02  # of the range; the width of a narrower peak says more of noise than of exposure
+_TAIL, _STRAY = 0.1, 2e-3  # beyond the range the density falls, over this share of it, to this
+_CLIPPED = 0.02  # the share from which the lowest or highest value counts as a limit
+_SHARES_COST = 0.2  # of what other shares would cost if they were not free
+# What must be gained, in nats per voxel, by one gain, a gain per channel, and offsets too.
+_COSTS = 0.05, 0.15, 0.35
+_LOG_GAINS = np.linspace(-2.4, 2.4, 49)
+_FINER = np.linspace(-1, 1, 21)
+
+
+def _blurred(values: Array) -> Array:
+    """One channel's sample, without the clipped values, which no gain moves."""
+    values = np.sort(values.astype(float))
+    inner = values[(values > values[0]) & (values < values[-1])]
+    if len(inner) < (1 - _CLIPPED) * len(values) and len(np.unique(inner)) > len(_LEVELS):
+        values = inner
+    low, high = np.quantile(values, _LEVELS[[0, -1]])
+    width = _BLUR * (high - low or np.ptp(values) or abs(high) or 1)
+    # Evenly spread angles stand in for random noise, and add none to the result.
+    golden = np.arange(len(values)) * np.pi * (3 - np.sqrt(5))
+    return np.asarray(values + width * (np.sin(golden) + np.sin(golden * np.sqrt(2))))
+
+
+def histogram_of(sample: Array) -> Rows:
+    """What `matched` needs to know of a sample, (channels, count)."""
+    return tuple(tuple(np.quantile(_blurred(row), _LEVELS).tolist()) for row in sample)
+
+
+class _Channel:
+    def __init__(self, known: Array, sample: Array) -> None:
+        self.known, self.values = known, np.quantile(_blurred(sample), _PROBED)
+        span = known[-1] - known[0]
+        places, density = (known[1:] + known[:-1]) / 2, np.diff(_LEVELS) / np.diff(known)
+        self._places = np.r_[known[0] - _TAIL * span, places, known[-1] + _TAIL * span]
+        self._log_density = np.log(np.r_[_STRAY / span, density, _STRAY / span])
+        self._cuts = known[0] + span * np.array(_CUTS)
+        self._shares = np.diff(np.interp(self._cuts, known, _LEVELS), prepend=0, append=1)
+
+    def likelihood(self, log_gain: Array, offset: Array | float = 0) -> Array:
+        """Per voxel, if a value is `exp(log_gain) * (known - offset)`."""
+        moved = np.exp(-log_gain)[..., None] * self.values + np.asarray(offset)[..., None]
+        below = np.stack([(moved < cut).mean(axis=-1) for cut in self._cuts], axis=-1)
+        shares = np.diff(below, prepend=0, append=1)
+        freed = (shares * np.log(np.maximum(shares, 1e-9) / self._shares)).sum(axis=-1)
+        fit = np.interp(moved, self._places, self._log_density).mean(axis=-1)
+        return np.asarray(fit - log_gain + (1 - _SHARES_COST) * freed)
+
+    @property
+    def log_size(self) -> float:
+        """A first guess at the gain, if there is no offset."""
+        return float(np.log(np.abs(self.values).max() / np.abs(self.known).max()))
+
+    def with_offset(self) -> tuple[float, float, float]:
+        """The best likelihood, gain and offset. It searches for where the median belongs."""
+        median, known = np.median(self.values), self.known
+        gains, places = np.log(np.ptp(self.values) / np.ptp(known)) + _LOG_GAINS, known
+        for _ in range(2):
+            log_gain, place = np.meshgrid(gains, places)
+            scores = self.likelihood(log_gain, place - median * np.exp(-log_gain))
+            best = scores.argmax()
+            gains = log_gain.flat[best] + _FINER * np.diff(_LOG_GAINS)[0]
+            places = place.flat[best] + _FINER * _BLUR * np.ptp(known)
+        gain = np.exp(log_gain.flat[best])
+        return scores.max(), gain, median - gain * place.flat[best]
+
+
+def _with_one_gain(channels: list[_Channel]) -> tuple[float, float, float]:
+    gains = np.mean([each.log_size for each in channels]) + np.linspace(*_LOG_GAINS[[0, -1]], 241)
+    for _ in range(2):
+        scores = np.mean([each.likelihood(gains) for each in channels], axis=0)
+        best = gains[scores.argmax()]
+        gains = best + _FINER * (gains[1] - gains[0])
+    return scores.max(), np.exp(best), 0.0
+
+
+def matched(histogram: Rows, sample: Array) -> tuple[Array, Array]:
+    """Each channel's gain and offset from the image of the `histogram` to that of the `sample`.
+
+    The simplest account wins, unless another is clearly likelier.
+    """
+    channels = [
+        _Channel(np.array(known), row) for known, row in zip(histogram, sample, strict=True)
+    ]
+    accounts = np.array(
+        [
+            [(each.likelihood(np.zeros(1))[0], 1, 0) for each in channels],
+            [_with_one_gain(channels)] * len(channels),
+            [_with_one_gain([each]) for each in channels],
+            [each.with_offset() for each in channels],
+        ]
+    )
+    _, gain, offset = accounts[(accounts[..., 0].mean(axis=1) - (0, *_COSTS)).argmax()].T
+    return gain, offset

@@ -1,0 +1,1 @@
+"""Priors from painted examples: what each class looks like, at several scales."""
