@@ -18,6 +18,9 @@ _MOST_EXAMPLES = 40_000
 # where the errors are within this share of the fewest.
 _TOLERANCE = 0.04
 _PARTWAY = 0.85
+# The atlas knows the whole brain, and examples a small part: a border goes halfway to theirs. They
+# hold little CSF, whose errors must count for more, or the ventricles would shrink.
+_SAY_BESIDE_ATLAS, _EVENNESS_IN_BRAINS = 0.5, 0.7
 _COVERED = 0.95  # of a class's examples, where its neighbour has none to say otherwise
 
 
@@ -57,10 +60,11 @@ def _numbered(fit: Fit, painted: Array, typical: Array) -> Classes:
     return finish(refit)[0]
 
 
-def _border_shift(own: Array, other: Array) -> float:
+def _border_shift(own: Array, other: Array, evenness: float) -> float:
     """How far to move the border between two classes, given their examples' margins.
 
     A margin is the first class's cost minus the second's, so `own` belongs below the border.
+    At an `evenness` of 0 each example counts alike, and at 1 each class.
     """
     low, high = np.median(own), np.median(other)
     if low >= high:
@@ -69,8 +73,10 @@ def _border_shift(own: Array, other: Array) -> float:
     # Staying between the typical examples keeps a few wrong strokes from deciding.
     places = np.linspace(low, high, 400)[1:-1]
     places = np.append(places, np.clip(0, places[0], places[-1]))
-    errors = len(own) - np.searchsorted(own, places) + np.searchsorted(other, places)
-    good = places[errors <= errors.min() * (1 + _TOLERANCE) + np.sqrt(errors.min())]
+    weights = (max(len(own), len(other)) / np.array([len(own), len(other)])) ** evenness
+    errors = weights[0] * (len(own) - np.searchsorted(own, places))
+    errors += weights[1] * np.searchsorted(other, places)
+    good = places[errors <= errors.min() * (1 + _TOLERANCE) + np.sqrt(errors.min() * weights.max())]
     return float(good[np.abs(good).argmin()])
 
 
@@ -80,7 +86,7 @@ def _one_sided_shift(margins: Array, furthest: float) -> float:
     return max(float(np.quantile(credible, _COVERED)), 0) if len(credible) else 0.0
 
 
-def _handicap(distances: Array, labels: Array, painted: Array, classes: Classes) -> Array:
+def _handicap(distances: Array, labels: Array, painted: Array, classes: Classes, evenness: float) -> Array:
     """Per-class costs that put each border between touching classes where its examples ask."""
     from scipy.sparse.csgraph import minimum_spanning_tree
 
@@ -92,7 +98,7 @@ def _handicap(distances: Array, labels: Array, painted: Array, classes: Classes)
     for first, second in zip(*tree.nonzero(), strict=True):
         margins, shift = distances[first] - distances[second], 0.0
         if first in painted and second in painted:
-            shift = _border_shift(margins[labels == first], margins[labels == second])
+            shift = _border_shift(margins[labels == first], margins[labels == second], evenness)
         elif first in painted:
             shift = _one_sided_shift(margins[labels == first], apart[first, second])
         elif second in painted:
@@ -137,7 +143,8 @@ def teach(fit: Fit, values: Array, labels: Array, costs: Array | None) -> Fit:
     classes = _numbered(fit, painted, typical) if costs is None else fit.classes
     kept = sample_ranks(len(labels), _MOST_EXAMPLES)
     kept = np.union1d(kept, [np.argmax(labels == k + 1) for k in painted])
+    say, evenness = (1, 0) if costs is None else (_SAY_BESIDE_ATLAS, _EVENNESS_IN_BRAINS)
     if costs is None:
         costs = squared_distances(values, classes.centres, classes.metric)
-    handicap = _handicap(costs[:, kept], labels[kept] - 1, painted, classes)
+    handicap = say * _handicap(costs[:, kept], labels[kept] - 1, painted, classes, evenness)
     return replace(fit, classes=replace(classes, handicap=handicap if handicap.any() else None))

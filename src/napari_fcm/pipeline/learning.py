@@ -20,6 +20,7 @@ from napari_fcm.pipeline.inputs import Inputs, as_edits
 from napari_fcm.pipeline.samples import painted_of, typical_of
 from napari_fcm.pipeline.taught import Lens, TaughtModel, scales_of, zoom_of
 from napari_fcm.priors.looks.network import trained
+from napari_fcm.priors.looks.pyramid import Kinds
 
 _LEVELS = {False: 5, True: 4}  # by whether there is depth, where halos cost far more
 _MOST_COMPONENTS = 16  # of the channels; an image with more has mostly redundant ones
@@ -28,21 +29,22 @@ _DIGITS = 6  # of each weight that is kept
 
 
 def _mixing(typical: Array, painted: Array) -> tuple[Array, Array]:
-    """The channels' origin, and their principal axes once each has a range of 1."""
+    """The channels' origin, and what gives each an equal say. Many become their principal axes."""
     ranges = Scaling.measure(np.hstack([typical, painted]))
     spans = np.where(ranges.high > ranges.low, ranges.high - ranges.low, np.inf)
     if np.isinf(spans).all():
         raise InputError("The image is constant, so it has no classes. Choose another.")
     origin = np.median(typical, axis=1)
-    scaled = (typical.clip(ranges.low[:, None], ranges.high[:, None]).T - origin) / spans
-    axes = np.linalg.eigh(np.atleast_2d(np.cov(scaled.T, bias=True)))[1].T[::-1]
-    axes *= np.where(axes.sum(axis=1, keepdims=True) < 0, -1, 1)
-    return origin, axes[:_MOST_COMPONENTS] / spans / np.sqrt(len(spans))
+    axes = np.eye(len(spans))
+    if len(spans) > _MOST_COMPONENTS:
+        scaled = (typical.clip(ranges.low[:, None], ranges.high[:, None]).T - origin) / spans
+        axes = np.linalg.eigh(np.cov(scaled.T, bias=True))[1].T[::-1][:_MOST_COMPONENTS]
+    return origin, axes / spans / np.sqrt(len(spans))
 
 
-def _features(inputs: Inputs, lens: Lens, where: Array) -> Job[tuple[Array, Array, list[int]]]:
-    """At some voxels: the features, and the squared difference to a neighbour; and how many
-    features each level has. Only what lies around those voxels is read."""
+def _features(inputs: Inputs, lens: Lens, where: Array) -> Job[tuple[Array, Array, Kinds]]:
+    """At some voxels: the features, and the squared difference to a neighbour; and the
+    features' kinds. Only what lies around those voxels is read."""
     found, steps, order = [], [], []
     for ranks, key, index in tiling.grouped(where, inputs.shape, inputs.block_shape):
         yield Progress("Reading the examples")
@@ -61,7 +63,7 @@ def _features(inputs: Inputs, lens: Lens, where: Array) -> Job[tuple[Array, Arra
         found.append(pyramid.at(cells))
         order.append(ranks)
     back = np.argsort(np.hstack(order))
-    return np.vstack(found)[back], np.hstack(steps)[back], pyramid.counts
+    return np.vstack(found)[back], np.hstack(steps)[back], pyramid.kinds
 
 
 def _short(numbers: Array) -> Any:
@@ -96,13 +98,13 @@ def learn_job(images: Sequence[tuple[Inputs, Edits]]) -> Job[Learned]:
         gain, offset = exposure.matched(histogram, usual.values) if number else exposure.SAME
         zoom = zoom_of(inputs, spacing, first.unit)
         lens = replace(own, origin=gain * origin + offset, mixing=mixing / gain, zoom=zoom)
-        found, step, counts = yield from _features(inputs, lens, np.r_[usual.where, marked.where])
+        found, step, kinds = yield from _features(inputs, lens, np.r_[usual.where, marked.where])
         others.append(found[: len(usual.where)])
         examples.append(found[len(usual.where) :])
         steps.append(step[: len(usual.where)])
         values.append((marked.values.T - offset) / gain)
     yield Progress("Learning")
-    network = trained(np.vstack(examples), classes, np.vstack(others), counts)
+    network = trained(np.vstack(examples), classes, np.vstack(others), kinds)
     names = "hidden", "hidden_biases", "outputs", "output_biases"
     return Learned(
         labels=labels.tolist(),

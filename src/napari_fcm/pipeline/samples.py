@@ -1,5 +1,6 @@
 """Samples of an image's voxels. They are the same whether it is in memory or lazy."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ from napari_fcm.core.voxels import locate, sample_ranks
 from napari_fcm.pipeline.inputs import Inputs
 
 TYPICAL, _PER_CLASS = 2048, 1500  # voxels from each image
+# Of a slice that is labelled all over, the voxels near a border teach the most.
+_SEARCHED, _AT_BORDERS, _NEAR = 50_000, 750, 3
 _PROBED_BLOCKS = 4
 NOTHING_TO_SEGMENT = (
     "There is nothing to segment: the mask is empty, or no voxel in it is finite. "
@@ -54,6 +57,16 @@ def typical_of(inputs: Inputs) -> Sample:
     )
 
 
+def _near_others(examples: Edits, where: Array, label: int, inputs: Inputs) -> Array:
+    """Which of some examples have one of another class close by, within a plane."""
+    near = np.zeros(len(where), bool)
+    for axis in inputs.space_axes[-2:]:
+        for shift in np.array([-_NEAR, _NEAR]) * math.prod(inputs.shape[axis + 1 :]):
+            theirs = examples.at(where + shift)
+            near |= (theirs != 0) & (theirs != label)
+    return near
+
+
 def painted_of(inputs: Inputs, examples: Edits) -> tuple[Sample, Array]:
     """Some examples of each class, and their labels."""
     where, labels = examples.items()
@@ -63,6 +76,12 @@ def painted_of(inputs: Inputs, examples: Edits) -> tuple[Sample, Array]:
         values[:, ranks] = part.channels[:, *index]
         usable[ranks] &= True if part.mask is None else part.mask[index]
     usable &= np.isfinite(values).all(axis=0)
-    by_class = (np.flatnonzero(usable & (labels == k)) for k in np.unique(labels))
-    kept = np.hstack([where[:0], *(own[sample_ranks(len(own), _PER_CLASS)] for own in by_class)])
+    kept = [where[:0]]
+    for label in np.unique(labels[usable]):
+        own = np.flatnonzero(usable & (labels == label))
+        own = own[sample_ranks(len(own), _SEARCHED)]
+        near = _near_others(examples, where[own], label, inputs)
+        border = own[near][sample_ranks(int(near.sum()), _AT_BORDERS)]
+        kept += [border, own[~near][sample_ranks(int((~near).sum()), _PER_CLASS - len(border))]]
+    kept = np.hstack(kept)
     return Sample(where[kept], values[:, kept]), labels[kept]

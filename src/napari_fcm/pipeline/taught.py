@@ -29,6 +29,7 @@ from napari_fcm.priors.looks.resampling import Taps, mixed, tent
 
 _FARTHEST = 30  # in ranges of the image; a hot pixel must not light up its surroundings
 _FILL = 2  # the sigma, in voxels, by which the image is continued past its mask
+_WIDTH = 0.7  # of a tent that blurs as a larger pixel does, in its size
 _SAME_SIZE, _MOST_ZOOM = 0.05, 16
 _BYTES_PER_CHANNEL, _BYTES_PER_CLASS = 24, 8  # at each cell
 _ODDS_PER_BALANCE = 50
@@ -108,7 +109,7 @@ class Lens:
         taps: list[Taps | None] = [
             None
             if (zoom, span.start) == (1, at[0])
-            else tent((np.array(span) + 0.5) * zoom - 0.5 - at[0], max(zoom, 1))
+            else tent((np.array(span) + 0.5) * zoom - 0.5 - at[0], max(_WIDTH * zoom, 1))
             for at, zoom, span in zip(volume.positions, self.zoom, self.spans(volume), strict=True)
         ]
         return mixed(image, taps), raw.mask
@@ -186,7 +187,7 @@ class TaughtModel:
         yield Progress("Measuring features")
         image, mask = lens.image(volume)
         places = lens.cells_at(volume, [np.arange(at.start, at.stop) for at in box])
-        taps = [tent(at, max(1 / zoom, 1)) for at, zoom in zip(places, lens.zoom, strict=True)]
+        taps = [tent(at, max(_WIDTH / zoom, 1)) for at, zoom in zip(places, lens.zoom, strict=True)]
         cells = tuple(
             slice(max(int(index.min() - far), 0), min(int(index.max() + far) + 1, size))
             for (index, _), far, size in zip(

@@ -15,11 +15,13 @@ _LEVELS = 0.5 - 0.5 * np.cos(np.linspace(0.06, np.pi - 0.06, QUANTILES))  # fine
 _PROBED = (np.arange(256) + 0.5) / 256
 _CUTS = 1 / 3, 2 / 3  # of the range
 _BLUR = 0.02  # of the range; the width of a narrower peak says more of noise than of exposure
-_TAIL, _STRAY = 0.1, 2e-3  # beyond the range the density falls, over this share of it, to this
+_TAIL, _FALL = 0.3, 20  # beyond the range, over this share of it, the log density falls so far
+_STRAY = 0.01  # the share of an image that may be like nothing in the other
 _CLIPPED = 0.02  # the share from which the lowest or highest value counts as a limit
 _SHARES_COST = 0.2  # of what other shares would cost if they were not free
-# What must be gained, in nats per voxel, by one gain, a gain per channel, and offsets too.
-_COSTS = 0.05, 0.15, 0.35
+# A simpler account stands unless its misfit, in nats per voxel, is this many times the best one's
+# and this much more. Between images of different things, every account misfits.
+_CLEARLY, _SLACK = 2.5, 0.04
 _LOG_GAINS = np.linspace(-2.4, 2.4, 49)
 _FINER = np.linspace(-1, 1, 21)
 
@@ -42,24 +44,34 @@ def histogram_of(sample: Array) -> Rows:
     return tuple(tuple(np.quantile(_blurred(row), _LEVELS).tolist()) for row in sample)
 
 
+def _log_density(quantiles: Array) -> tuple[Array, Array]:
+    """Places, and the log density there."""
+    logs, tail = np.log(np.diff(_LEVELS) / np.diff(quantiles)), _TAIL * np.ptp(quantiles)
+    places = np.r_[quantiles[0] - tail, (quantiles[1:] + quantiles[:-1]) / 2, quantiles[-1] + tail]
+    return places, np.r_[logs[0] - _FALL, logs, logs[-1] - _FALL]
+
+
 class _Channel:
     def __init__(self, known: Array, sample: Array) -> None:
-        self.known, self.values = known, np.quantile(_blurred(sample), _PROBED)
-        span = known[-1] - known[0]
-        places, density = (known[1:] + known[:-1]) / 2, np.diff(_LEVELS) / np.diff(known)
-        self._places = np.r_[known[0] - _TAIL * span, places, known[-1] + _TAIL * span]
-        self._log_density = np.log(np.r_[_STRAY / span, density, _STRAY / span])
-        self._cuts = known[0] + span * np.array(_CUTS)
+        blurred = _blurred(sample)
+        self.known, self.values = known, np.quantile(blurred, _PROBED)
+        self._density, self._stray = _log_density(known), _STRAY / np.ptp(self.values)
+        self._cuts = known[0] + np.ptp(known) * np.array(_CUTS)
         self._shares = np.diff(np.interp(self._cuts, known, _LEVELS), prepend=0, append=1)
+        self._perfect = self._fit(np.interp(self.values, *_log_density(np.quantile(blurred, _LEVELS))))
+
+    def _fit(self, log_density: Array) -> Array:
+        return np.asarray(np.log(np.exp(log_density) + self._stray).mean(axis=-1))
 
     def likelihood(self, log_gain: Array, offset: Array | float = 0) -> Array:
-        """Per voxel, if a value is `exp(log_gain) * (known - offset)`."""
+        """Per voxel, and 0 for a perfect fit, if a value is `exp(log_gain) * (known - offset)`."""
         moved = np.exp(-log_gain)[..., None] * self.values + np.asarray(offset)[..., None]
         below = np.stack([(moved < cut).mean(axis=-1) for cut in self._cuts], axis=-1)
         shares = np.diff(below, prepend=0, append=1)
         freed = (shares * np.log(np.maximum(shares, 1e-9) / self._shares)).sum(axis=-1)
-        fit = np.interp(moved, self._places, self._log_density).mean(axis=-1)
-        return np.asarray(fit - log_gain + (1 - _SHARES_COST) * freed)
+        logs = np.interp(moved, *self._density, left=-np.inf, right=-np.inf) - log_gain[..., None]
+        logs += (1 - _SHARES_COST) * freed[..., None]
+        return np.asarray(self._fit(logs) - self._perfect)
 
     @property
     def log_size(self) -> float:
@@ -81,7 +93,7 @@ class _Channel:
 
 
 def _with_one_gain(channels: list[_Channel]) -> tuple[float, float, float]:
-    gains = np.mean([each.log_size for each in channels]) + np.linspace(*_LOG_GAINS[[0, -1]], 241)
+    gains = np.mean([each.log_size for each in channels]) + np.linspace(_LOG_GAINS[0], _LOG_GAINS[-1], 241)
     for _ in range(2):
         scores = np.mean([each.likelihood(gains) for each in channels], axis=0)
         best = gains[scores.argmax()]
@@ -105,5 +117,6 @@ def matched(histogram: Rows, sample: Array) -> tuple[Array, Array]:
             [each.with_offset() for each in channels],
         ]
     )
-    _, gain, offset = accounts[(accounts[..., 0].mean(axis=1) - (0, *_COSTS)).argmax()].T
+    misfits = np.maximum(-accounts[..., 0].mean(axis=1), 0)
+    _, gain, offset = accounts[np.argmax(misfits <= _CLEARLY * misfits.min() + _SLACK)].T
     return gain, offset

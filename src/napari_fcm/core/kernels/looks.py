@@ -71,19 +71,21 @@ def product(left: Array, right: Array, out: Array) -> None:
 
 
 @kernel
-def draw_batch(features: Array, picks: Array, noise: Array, rows: Array, columns: Array) -> None:
+def draw_batch(
+    features: Array, picks: Array, loans: Array, noise: Array, rows: Array, columns: Array
+) -> None:
     """Noisy samples, as rows and as columns.
 
-    Each pick is a sample, another that lends it the features from a cut on, the cut, and a row of
-    noise.
+    Each pick is a sample, another that lends it some features, the row of `loans` that is 1 for
+    those, and a row of `noise`.
     """
     count = features.shape[1]
     for at in range(len(picks)):
-        own, other, cut = picks[at, 0], picks[at, 1], picks[at, 2]
+        own, other = span(features, (picks[at, 0], 0), count), span(features, (picks[at, 1], 0), count)
+        lent, error = span(loans, (picks[at, 2], 0), count), span(noise, (picks[at, 3], 0), count)
         row = span(rows, (at, 0), count)
-        copy(span(features, (other, 0), count), row)
-        copy(span(features, (own, 0), cut), span(rows, (at, 0), cut))
-        add_scaled(span(noise, (picks[at, 3], 0), count), ONE, row)
+        for k in range(count):
+            row[k] = own[k] + lent[k] * (other[k] - own[k]) + error[k]
         for k in range(count):
             columns[k, at] = row[k]
 
@@ -180,7 +182,7 @@ def layer(
     weights: Array,
     coarser: Any,
     last: tuple[Array, Array],
-    scratch: tuple[Array, Array, Array, Array],
+    scratch: tuple[Array, ...],
     out: Array,
 ) -> None:
     """Add one level's share of the hidden units to that of the coarser levels, row by row.

@@ -6,7 +6,7 @@ layer is linear, so a coarse level's share of it is found on the coarse grid and
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,6 +61,13 @@ class Scales:
     @property
     def reach(self) -> Array:
         return np.asarray(_REACH * self.cells(self.count - 1) * self.used)
+
+
+class Kinds(NamedTuple):
+    """For each feature, its level; and the channel whose value it is, or -1 for any other."""
+
+    levels: Array
+    values_of: Array
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,13 @@ class Pyramid:
     def counts(self) -> list[int]:
         """How many features each level has."""
         return [level.count for level in self.levels]
+
+    @property
+    def kinds(self) -> Kinds:
+        levels, channels = np.repeat(range(len(self.levels)), self.counts), self.levels[0].channels
+        places = np.hstack([np.arange(count) for count in self.counts])
+        is_value = places < np.where(levels == 0, 2 * channels, channels)
+        return Kinds(levels, np.where(is_value, places % channels, -1))
 
     def at(self, points: Array) -> Array:
         """The features at voxels of shape (3, count), as (count, features), finest first."""

@@ -26,6 +26,8 @@ def _mixed_along(rows: Array, axis: int, taps: Taps) -> Array:
     index = np.ascontiguousarray(index, np.uintp if axis == rows.ndim - 1 else np.intp)
     out = np.empty((*shape[:axis], len(index), *shape[axis + 1 :]), np.float32)
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    source: Array
+    target: Array
     if axis == rows.ndim - 1:
         source, target = rows.reshape(outer, -1), out.reshape(outer, -1)
         mix, parts = looks.mix_columns, chunks(outer, 1 + 2 * PIECE // len(index))
