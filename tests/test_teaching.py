@@ -23,7 +23,7 @@ def test_one_slice_teaches_the_volume(ramps, method):
     examples = np.zeros_like(truth)
     examples[7] = truth[7]
     before, after = (
-        (fcm.segment(image, method=method, examples=e).labels != truth).mean()
+        (fcm.segment(image, method=method, examples=e, teaching="borders").labels != truth).mean()
         for e in (None, examples)
     )
     assert after < before / 2
@@ -37,11 +37,14 @@ def test_classes_keep_the_numbers_they_were_painted_with(flat):
     assert result.centers[0, 0] > 0.9
 
 
-def test_a_few_wrong_strokes_do_no_harm(flat):
+@pytest.mark.parametrize("teaching", ["looks", "borders"])
+def test_a_few_wrong_strokes_keep_their_class_and_do_no_other_harm(flat, teaching):
     examples = np.zeros_like(flat.truth)
     examples[::8] = flat.truth[::8]
     examples[4, :30] = flat.truth[4, :30] % 3 + 1
-    assert (fcm.segment(flat.image, examples=examples).labels == flat.truth).mean() > 0.995
+    labels = fcm.segment(flat.image, examples=examples, teaching=teaching).labels
+    assert (labels == np.where(examples, examples, flat.truth)).mean() > 0.995
+    assert np.array_equal(labels[examples > 0], examples[examples > 0])
 
 
 def test_examples_split_classes_that_the_fit_joined():
@@ -50,7 +53,7 @@ def test_examples_split_classes_that_the_fit_joined():
     examples = np.zeros_like(truth)
     examples[30, :50] = truth[30, :50]
     assert (fcm.segment(image).labels != truth).mean() > 0.2
-    assert (fcm.segment(image, examples=examples).labels == truth).mean() > 0.99
+    assert (fcm.segment(image, examples=examples, teaching="borders").labels == truth).mean() > 0.99
 
 
 @pytest.mark.parametrize("method", ["adaptive", "fcm", "kfcm"])

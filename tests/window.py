@@ -69,7 +69,16 @@ class Window:
     def settle(self):
         panel = self.panel
         QApplication.processEvents()
-        wait_until(lambda: not (panel.controller.busy or panel.previewer.busy or panel.filing.busy))
+        wait_until(
+            lambda: (
+                not (
+                    panel.controller.busy
+                    or panel.previewer.busy
+                    or panel.filing.busy
+                    or panel.inspect.objects.busy
+                )
+            )
+        )
 
     def click(self, text):
         click(self.panel, text)

@@ -17,6 +17,7 @@ from napari_fcm.io.saved.work import Work
 from napari_fcm.pipeline.brains import brain_mask
 from napari_fcm.pipeline.compare import compare
 from napari_fcm.pipeline.learning import learn
+from napari_fcm.pipeline.objects import object_table, objects
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.segment import segment
 from napari_fcm.pipeline.suggest import suggest_classes
@@ -33,6 +34,8 @@ __all__ = [
     "doubtful_regions",
     "learn",
     "load_model",
+    "object_table",
+    "objects",
     "open_segmentation",
     "read",
     "regions",

@@ -26,6 +26,7 @@ from napari_fcm.core.kernels.compiler import COMPILING
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.settings import Settings, choices_of, group_of
 from napari_fcm.core.types import Job, Progress, finish
+from napari_fcm.io.models import load_model
 from napari_fcm.io.saved.record import Record, read_record
 from napari_fcm.io.saved.saving import Options
 from napari_fcm.io.saved.summary import mixed_versions, records
@@ -86,9 +87,12 @@ def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
-def _settings(file: Path | None, overrides: dict[str, Any]) -> tuple[Settings, Record | None]:
+def _settings(
+    file: Path | None, overrides: dict[str, Any], model: Path | None = None
+) -> tuple[Settings, Record | None]:
     given = {name: value for name, value in overrides.items() if value is not None}
     try:
+        given |= {"model": load_model(model)} if model else {}
         record = read_record(file) if file else None
         return record.settings.replace(**given) if record else Settings.of(**given), record
     except InputError as error:
@@ -165,8 +169,17 @@ def segment(
     corrected: Annotated[
         bool, typer.Option("--corrected", help="Also write the image without its bias field.")
     ] = False,
+    objects: Annotated[
+        int | None,
+        typer.Option(
+            help="Count the objects of this class; 0 for none. fluorescence counts.", min=0
+        ),
+    ] = None,
     scheduler: Annotated[str | None, typer.Option(help="The address of a Dask cluster.")] = None,
     settings_file: SettingsFile = None,
+    model: Annotated[
+        Path | None, typer.Option(help="A model that was taught.", rich_help_panel="Settings")
+    ] = None,
     **overrides: Any,
 ) -> None:
     """Segment images, and write labels, memberships, settings, volumes.csv and report.html.
@@ -175,7 +188,7 @@ def segment(
 
     Run it again to resume. Results that were corrected by hand are never overwritten.
     """
-    settings, record = _settings(settings_file, overrides)
+    settings, record = _settings(settings_file, overrides, model)
     if corrected and not settings.bias:
         raise typer.BadParameter("--corrected needs --bias, or a preset that has it")
     choices = record.layout if record else Choices()
@@ -191,7 +204,9 @@ def segment(
         settings=settings, slice_axes="thickest" if slices else record.slice_axes if record else ()
     )
     replay = (record, settings_file.absolute()) if record and settings_file else None
-    plan = Plan(step, choices, replay, Options(memberships, dicom_seg, corrected, scheduler))
+    plan = Plan(
+        step, choices, replay, Options(memberships, dicom_seg, corrected, scheduler), objects
+    )
     outcomes = _run(cohort_job(subjects_of(inputs, mask or (), channel or ()), out, plan))
     for outcome in outcomes:
         _messages.print(" ".join([f"{outcome.subject.name}: {outcome.status}.", *outcome.notes]))

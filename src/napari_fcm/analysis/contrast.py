@@ -28,6 +28,10 @@ _NOISE_MARGIN = 8  # an object is at least this many times the smoothed noise
 _BORDER = (0.23, 0.67)
 _DIMMEST = 0.65  # of the typical object: no local peak counts as lower
 _THICKEST_HAZE = 0.4
+# Noise alone has nothing in common with itself this many voxels away, and no peak far above those
+# of a Gaussian, or of its own voxels shuffled.
+_APART, _UNRELATED, _GAUSSIAN_PEAK, _SHUFFLED_PEAK = 6, 0.05, 6, 1.4
+_ABOVE_NOISE = 1.2  # in such an image, an object would have to start this far above its peak
 
 
 def _background(
@@ -57,6 +61,22 @@ def _padding(image: Array, mask: Array) -> float | None:
         return None
     darkest, dark = np.quantile(rest, [0.01, 0.2])
     return float(lowest) if darkest - lowest > 2 * (dark - darkest) else None
+
+
+def _is_noise(raw: Array, smooth: Array, mask: Array, neighbourhood: Neighbourhood) -> bool:
+    """Given an image less its background, before and after the smoothing."""
+    if min(mask.shape[-1] / _APART, np.count_nonzero(mask) / _APART**2) < 5:
+        return False
+    values = smooth[mask]
+    middle, spread = values.mean(), values.std()
+    centred = (smooth - middle) * mask
+    related = float((centred[..., _APART:] * centred[..., :-_APART]).sum()) / len(values)
+    if abs(related) >= (_UNRELATED + 10 / np.sqrt(len(values))) * spread**2:
+        return False
+    shuffled = np.zeros_like(raw)
+    shuffled[mask] = np.random.default_rng(0).permutation(raw[mask])
+    by_chance = gaussian(shuffled, mask, per_axis(1, neighbourhood))[mask].max() - middle
+    return bool(values.max() - middle <= max(_GAUSSIAN_PEAK * spread, _SHUFFLED_PEAK * by_chance))
 
 
 def _settle(bright: Array, edge: float, lowest: float) -> float:
@@ -113,6 +133,7 @@ class LocalContrast:
     level: float
     radius: float
     padding: float | None
+    is_empty: bool = False  # whether the image was noise alone
 
     @staticmethod
     def _smoothed(image: Array, mask: Array, neighbourhood: Neighbourhood) -> Array:
@@ -127,7 +148,11 @@ class LocalContrast:
         smooth = cls._smoothed(image, mask, neighbourhood)
         basis = Basis.over(mask, positions, _DEGREE)
         background, noise = _background(smooth, mask, basis, positions)
-        signal = np.maximum(smooth - basis.evaluate(background, positions), 0) * mask
+        surface = basis.evaluate(background, positions)
+        signal = np.maximum(smooth - surface, 0) * mask
+        if _is_noise(image - surface, smooth - surface, mask, neighbourhood):
+            beyond_all = max(float(signal.max()), 1e-3) * _ABOVE_NOISE / (_BORDER[0] * _DIMMEST)
+            return cls(basis, background, beyond_all, 2, padding, is_empty=True)
         # Sparse counts have no spread on their dark side, but smoothing still removes much of them.
         noise = max(
             noise, _NOISE_KEPT * float(np.quantile(np.abs(image - smooth)[mask][::5], 0.68))

@@ -70,6 +70,10 @@ class Preparation:
     contrasts: tuple[LocalContrast, ...] = ()
 
     @property
+    def found_nothing(self) -> bool:
+        return bool(self.contrasts) and all(each.is_empty for each in self.contrasts)
+
+    @property
     def reach(self) -> int:
         """How many voxels around a block the steps read."""
         settings = self.settings

@@ -11,16 +11,19 @@ from napari_fcm.core.checks import as_mask
 from napari_fcm.core.errors import InputError, explained
 from napari_fcm.core.types import Job, finish
 from napari_fcm.editing.base import Base
+from napari_fcm.editing.counting import TOO_LARGE
 from napari_fcm.editing.state import State
 from napari_fcm.editing.succession import drawn_moves, moved
 from napari_fcm.io import files
 from napari_fcm.io.saved.destination import Destination
 from napari_fcm.io.saved.foreign import RESAMPLED
 from napari_fcm.io.saved.identity import content_hash
+from napari_fcm.io.saved.marks import has_examples
 from napari_fcm.io.saved.opening import saved_work
 from napari_fcm.io.saved.record import Record
 from napari_fcm.io.saved.saving import Options, save_job
 from napari_fcm.io.scan import Choices, Scan
+from napari_fcm.pipeline.objects import Counting
 from napari_fcm.pipeline.recipe import Pass, Recipe
 
 Status = Literal["done", "up to date", "kept", "failed"]
@@ -43,6 +46,17 @@ class Plan:
     # Saved work and its settings file. Its own input gets its mask, examples and fixes again.
     replay: tuple[Record, Path] | None = None
     options: Options = field(default_factory=Options)
+    objects: int | None = None  # the class to count, if not the saved work's or the preset's
+
+    @property
+    def counted(self) -> int:
+        """The class whose objects are counted, or 0."""
+        if self.objects is not None:
+            return self.objects
+        if self.replay and (counting := self.replay[0].counting):
+            return counting.label
+        settings = self.step.settings
+        return settings.n_classes * (settings.preset == "fluorescence")
 
     def replays(self, sha256: str) -> bool:
         saved = self.replay[0].input if self.replay else None
@@ -67,6 +81,8 @@ def _replayed(subject: Subject, plan: Plan, whole: Scan) -> Job[tuple[Scan, Stat
     if RESAMPLED in work.notes:
         raise InputError("This work lies on another tool's grid. Run it again in the panel.")
     state, saved = work.state, work.state.labels.base.recipe or Recipe((step,))
+    if step.settings.teaching == record.settings.teaching:
+        step = step.using(step.settings.replace(teaching=saved.settings.teaching))
     last = step.model_copy(update={"only": record.only, "spacing": record.spacing})
     examples = moved(saved.examples, drawn_moves(state.labels, state.example_marks, step.settings))
     return (
@@ -76,15 +92,29 @@ def _replayed(subject: Subject, plan: Plan, whole: Scan) -> Job[tuple[Scan, Stat
     )
 
 
+def _taught(plan: Plan) -> Job[Pass]:
+    """The plan's pass for an image without examples, with what those of the saved work taught."""
+    step = plan.step
+    if plan.replay is None or not step.settings.numbers_like(plan.replay[0].settings):
+        return step
+    (record, path), lesson = plan.replay, plan.replay[0].lesson
+    if not (lesson or record.settings.model) and has_examples(path.parent / str(record.marks)):
+        work = yield from saved_work(path, [], insist=True)  # Format 1 has only the examples.
+        replay = work.state.labels.base.result
+        lesson = (yield from replay.job()).model.lesson if replay else None
+    return step.using(step.settings.taught(lesson))
+
+
 def _segmented(subject: Subject, plan: Plan, sha256: str) -> Job[tuple[Scan, State]]:
-    whole, step = files.read(subject.image), plan.step
+    whole = files.read(subject.image)
     # A size that was entered for other files must not overrule this file's own.
     scan = whole.chosen(
         Choices(channels=plan.choices.channels) if whole.grid.unit else plan.choices
     )
-    state, recipe = State.blank(scan.channels[0]), Recipe((step,))
     if plan.replay and (plan.replays(sha256) or content_hash(scan) == plan.replay[0].image_sha256):
         scan, state, recipe = yield from _replayed(subject, plan, whole)
+    else:
+        state, recipe = State.blank(scan.channels[0]), Recipe(((yield from _taught(plan)),))
     if subject.extra_channels:
         scan = scan.with_channels([files.read(path) for path in subject.extra_channels])
     if subject.mask:
@@ -93,7 +123,14 @@ def _segmented(subject: Subject, plan: Plan, sha256: str) -> Job[tuple[Scan, Sta
             recipe, mask=as_mask(mask) if isinstance(mask, np.ndarray) else abs(mask) > 0.5
         )
     base = Base.of((yield from recipe.run(scan)), recipe, scan)
-    return scan, state.after_run(base, keep_mask=subject.mask is None)
+    state, label = state.after_run(base, keep_mask=subject.mask is None), plan.counted
+    if label and label not in state.labels.classes.labels:
+        raise InputError(f"There is no class {label} whose objects could be counted.")
+    if plan.objects and base.is_lazy:
+        raise InputError(TOO_LARGE)
+    if state.counting is None or state.counting.label != label:
+        state = replace(state, counting=Counting(label=label) if label else None)
+    return scan, state
 
 
 def _request(subject: Subject, plan: Plan, sha256: str) -> str:
@@ -109,6 +146,8 @@ def _request(subject: Subject, plan: Plan, sha256: str) -> str:
         plan.options.memberships,
         plan.options.dicom_seg,
         plan.options.corrected,
+        plan.counted,
+        plan.replay and plan.replay[0].lesson and plan.replay[0].lesson.model_dump_json(),
     )
     return hashlib.sha256(
         repr((sha256, asked, [path and files.digest(path) for path in marks])).encode()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from napari_fcm.core.frozen import MAX_CLASSES
+from napari_fcm.core.lessons import Learned
 from napari_fcm.core.presets import PALETTE
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.types import Array
@@ -81,6 +82,10 @@ class ClassTable:
     ) -> ClassTable:
         own = self.of_looks({label: (name or self.name(label), color or self.color_of(label))})
         return ClassTable(self.including([label]).labels, {**self.looks, **own.looks})
+
+    def naming(self, model: Learned) -> Learned:
+        labels = range(1, model.labels[-1] + 1)
+        return model.named(tuple(map(self.name, labels)), tuple(map(self.color_of, labels)))
 
     def written_into(self, settings: Settings) -> Settings:
         """Settings that give these looks to another image's classes."""

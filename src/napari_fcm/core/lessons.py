@@ -63,6 +63,7 @@ class Learned(Frozen):
     histogram: Rows = Field(repr=False)
     origin: Row = Field(repr=False)
     mixing: Rows = Field(repr=False)  # from the channels, less their origin, to what features see
+    grain: Row = Field(repr=False)  # each feature's median size over the image
     hidden: Rows = Field(repr=False)
     hidden_biases: Row = Field(repr=False)
     outputs: Rows = Field(repr=False)
@@ -80,6 +81,7 @@ class Learned(Frozen):
         }
         for name, shape in shapes.items():
             _check_table(name, getattr(self, name), *shape)
+        _check_table("grain", (self.grain,), 1, len(self.hidden[0]))
         _check_histogram(self.histogram, channels)
         if len(self.output_biases) != classes or units % GROUP:
             raise ValueError("the biases do not suit the weights")
@@ -88,7 +90,12 @@ class Learned(Frozen):
         return self
 
     def named(self, names: tuple[str, ...], colors: tuple[str, ...]) -> Learned:
-        count = self.labels[-1]
+        """With other names and colours, if there are any."""
+        count, names, colors = (
+            self.labels[-1],
+            names or self.class_names,
+            colors or self.class_colors,
+        )
         return self.model_copy(
             update={"class_names": names[:count], "class_colors": colors[:count]}
         )

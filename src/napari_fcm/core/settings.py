@@ -1,6 +1,7 @@
 """Every setting, declared once. The form, the shell, saved files and the docs all read this."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
@@ -13,7 +14,7 @@ from pydantic import (
 
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.frozen import MAX_CLASSES, Colour, Frozen, Label, explain
-from napari_fcm.core.lessons import Borders, Learned
+from napari_fcm.core.lessons import Borders, Learned, Lesson
 from napari_fcm.core.methods import METHODS
 from napari_fcm.core.presets import PRESETS
 
@@ -260,7 +261,23 @@ class Settings(Frozen):
         if changes.get("n_classes", self.n_classes) != self.n_classes:
             stale = (*_PER_CLASS, "cleanup", *(("init",) if isinstance(self.init, tuple) else ()))
             own = {name: value for name, value in own.items() if name not in stale}
+        if changes.get("model") not in (None, self.model):  # Its classes are other ones.
+            own = {name: value for name, value in own.items() if name not in _PER_CLASS}
         return self.of(**{**fixed, **own, **changes})
+
+    def taught(self, lesson: Lesson | None) -> Settings:
+        """These settings, with what examples taught under them, for images that have none."""
+        if lesson is None or lesson.model is None:
+            return self.replace(borders=lesson.borders) if lesson else self
+        count = lesson.model.labels[-1]
+        return self.replace(
+            model=lesson.model.named(self.class_names, self.class_colors),
+            class_names=None,
+            class_colors=None,
+            balance=self.balance and (*self.balance, *(0,) * count)[:count],
+            merges=[pair for pair in self.merges if max(pair) <= count],
+            cleanup=[step for step in self.cleanup if (step.label or 0) <= count],
+        )
 
     def overrides(self) -> dict[str, Any]:
         """The fewest keywords that give these settings."""
@@ -319,6 +336,8 @@ def choices_of(name: str) -> tuple[str, ...]:
 
 def _given_by(model: Any) -> dict[str, Any]:
     """The settings that a model brings along."""
+    if isinstance(model, str | Path):
+        raise InputError("model is a path. Read the model first, with load_model")
     if not isinstance(model, Learned | Mapping):
         return {}
     model = Learned.model_validate(model)

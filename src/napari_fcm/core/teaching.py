@@ -18,9 +18,9 @@ _MOST_EXAMPLES = 40_000
 # where the errors are within this share of the fewest.
 _TOLERANCE = 0.04
 _PARTWAY = 0.85
-# The atlas knows the whole brain, and examples a small part: a border goes halfway to theirs. They
+# The atlas knows the whole brain, and examples a small part: a border goes about halfway. They
 # hold little CSF, whose errors must count for more, or the ventricles would shrink.
-_SAY_BESIDE_ATLAS, _EVENNESS_IN_BRAINS = 0.5, 0.7
+_SAY_BESIDE_ATLAS, _EVENNESS_IN_BRAINS = 0.55, 0.76
 _COVERED = 0.95  # of a class's examples, where its neighbour has none to say otherwise
 
 
@@ -86,7 +86,9 @@ def _one_sided_shift(margins: Array, furthest: float) -> float:
     return max(float(np.quantile(credible, _COVERED)), 0) if len(credible) else 0.0
 
 
-def _handicap(distances: Array, labels: Array, painted: Array, classes: Classes, evenness: float) -> Array:
+def _handicap(
+    distances: Array, labels: Array, painted: Array, classes: Classes, evenness: float
+) -> Array:
     """Per-class costs that put each border between touching classes where its examples ask."""
     from scipy.sparse.csgraph import minimum_spanning_tree
 

@@ -12,7 +12,7 @@ from napari_fcm.analysis.volumes import Tally
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.frozen import Frozen
-from napari_fcm.core.lessons import Lesson
+from napari_fcm.core.lessons import Learned, Lesson
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.tiling import chunk_shape
 from napari_fcm.core.types import Array, Job, as_job, finish
@@ -20,7 +20,6 @@ from napari_fcm.editing.chunks import Chunks
 from napari_fcm.editing.overlay import readable
 from napari_fcm.pipeline.blocks import is_large
 from napari_fcm.pipeline.inputs import Opened, sliceable
-from napari_fcm.pipeline.learning import teaches_looks
 from napari_fcm.pipeline.recipe import Recipe
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.structures import has_sides, structure_classes
@@ -136,10 +135,11 @@ class Base:
         return None if version == VERSION else f"These labels are from napari-fcm {version}.{renew}"
 
     @property
-    def is_learned(self) -> bool:
-        return bool(
-            self.recipe and teaches_looks(self.recipe.settings, self.recipe.examples.values())
-        )
+    def learned(self) -> Learned | None:
+        """The model that gave these labels, if any did."""
+        if lesson := self.facts.lesson:
+            return lesson.model
+        return self.recipe.settings.model if self.recipe else None
 
     @property
     def is_blank(self) -> bool:

@@ -11,6 +11,7 @@ from napari_fcm.core.settings import Settings
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.editing.succession import Detour, drawn_moves, moved, succeeded
+from napari_fcm.pipeline.objects import Counting
 
 Role = Literal["labels", "mask", "examples"]
 INSIDE = ClassTable((1,), {1: ("Inside", "#cc79a7")})
@@ -34,6 +35,7 @@ class State:
     mask_is_off: bool = False  # whether a run has since gone without it
     by_hand: bool = False  # whether the user has changed anything, so that no batch may replace it
     detours: tuple[Detour, ...] = ()
+    counting: Counting | None = None
 
     @classmethod
     def of(cls, labels: Segmentation, examples: Edits | None = None, **rest: Any) -> State:
@@ -89,7 +91,10 @@ class State:
         examples = Segmentation(
             self.examples.base, labels.classes, moved(self.example_marks, moves)
         )
-        return replace(self, labels=labels, examples=examples, detours=detours)
+        counting = self.counting
+        if counting and counting.label in moves:
+            counting = counting.model_copy(update={"label": moves[counting.label]})
+        return replace(self, labels=labels, examples=examples, detours=detours, counting=counting)
 
     def after_run(self, base: Base, *, keep_mask: bool) -> State:
         """With a run's result, and with its mask unless that was this state's own."""

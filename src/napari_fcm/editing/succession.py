@@ -64,6 +64,8 @@ def drawn_moves(old: Segmentation, examples: Edits, settings: Settings) -> dict[
     """
     before, count, taught = old.base.settings, settings.n_classes, set(examples.values())
     own, fitted, moves = _own_classes(old, taught, count), ClassTable.of_preset(settings), {}
+    if settings.model:  # Where examples taught it a hand-drawn class, that is now one of its own.
+        own = [label for label in own if label not in taught & set(settings.model.labels)]
     stay = before is not None and before.n_classes == count and min(own, default=count + 1) > count
     staying = {*old.fixes.values(), *taught} - set(own) if old.base.is_blank else ()
     free = max([count, *staying])
@@ -98,7 +100,8 @@ def _fitted_moves(old: Base, new: Base) -> dict[int, int]:
         return by_name
     shared = _overlap(old, new, labels, now.n_classes)[:, 1:]
     # Where no voxels are shared, as between two slices, the nearest centre decides.
-    first, second = (np.array(each.facts.centers)[:, 0] for each in (old, new))
+    first = np.array(old.facts.centers)[: before.n_classes, 0]
+    second = np.array(new.facts.centers)[: now.n_classes, 0]
     nearest = np.abs(first[:, None] - second).argmin(axis=1)
     successors = np.where(shared.any(axis=1), shared.argmax(axis=1), nearest)
     alike = now.numbers_like(before)

@@ -1,5 +1,6 @@
 """Tools. Each takes a segmentation, which may be the mask, and gives the edited one."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -135,6 +136,12 @@ def brushed(
     return np.asarray(
         np.ravel_multi_index(tuple(index[((index >= 0) & (index < shape)).all(axis=1)].T), shape)
     )
+
+
+def path(corners: Sequence[Array]) -> Array:
+    """The indices along straight lines from each corner to the next, (count, axes)."""
+    legs = (np.linspace(a, b, np.abs(b - a).max() + 1)[1:] for a, b in itertools.pairwise(corners))
+    return np.asarray(np.rint(np.vstack([corners[0], *legs])), np.intp)
 
 
 def polygon(corners: Any, axes: Sequence[int], shape: Sequence[int]) -> Array:

@@ -11,6 +11,7 @@ from napari_fcm.core.frozen import explain
 from napari_fcm.core.lessons import Learned
 from napari_fcm.io.saved.record import read_record
 
+MODEL_SUFFIX = ".fcm"
 _LARGEST_FILE = 1 << 26
 
 
@@ -24,7 +25,8 @@ def load_model(path: str | os.PathLike[str]) -> Learned:
         if not isinstance(content, dict) or not {"model_format", "settings"} & set(content):
             raise InputError("it is no model of napari-fcm.")
         if "settings" in content:
-            if (model := read_record(path).for_others.model) is None:
+            record = read_record(path)
+            if (model := record.settings.taught(record.lesson).model) is None:
                 raise InputError("no model was taught for this result.")
             return model
         if content["model_format"] != Learned.model_fields["model_format"].default:

@@ -10,6 +10,12 @@ _ATLAS = (
     "al. 2023), was registered to each scan by an affine and a smooth warp. It gave each "
     "structure's centre and each voxel's tissue priors."
 )
+_LEARNED = (
+    "Images were segmented with napari-fcm {version}. A network with one hidden layer was trained "
+    "on the multi-scale intensity, edge, curvature and texture features of {origin} painted by the "
+    "user. Its class probabilities were smoothed within edges, and gave fuzzy c-means memberships "
+    "(m = {m:g})."
+)
 _PREPARATION = {
     "auto_mask": "a brain mask",
     "color": "a conversion to the {color} colour space",
@@ -22,11 +28,17 @@ _PREPARATION = {
 
 
 def methods_paragraph(
-    settings: Settings, version: str, *, examples: int = 0, fixes: int = 0, atlas: bool = False
+    settings: Settings,
+    version: str,
+    *,
+    examples: int = 0,
+    fixes: int = 0,
+    atlas: bool = False,
+    learned: bool = False,
 ) -> str:
     """A paragraph with citations. `examples` and `fixes` are counts of voxels.
 
-    `atlas` says whether the atlas gave priors.
+    `atlas` says whether the atlas gave priors, and `learned` whether a model did.
     """
     method, plain = METHODS[settings.method], Settings()
     source = f"{settings.preset} preset" if method.summary else method.source
@@ -59,6 +71,12 @@ def methods_paragraph(
             f"or after {settings.max_iter} iterations."
         ),
         examples and f"Class boundaries were learned from {examples:,} example voxels.",
+        settings.borders and "Class boundaries were those taught on another image.",
+    ]
+    if learned:
+        origin = "examples" if settings.model else f"{examples:,} example voxels"
+        sentences = [_LEARNED.format(version=version, origin=origin, m=settings.m)]
+    sentences += [
         any(settings.balance) and "Class boundaries were adjusted by the user.",
         *(f"Class {first} was merged into class {second}." for first, second in settings.merges),
         *(

@@ -25,6 +25,7 @@ from napari_fcm.priors.looks.pyramid import Kinds
 _LEVELS = {False: 5, True: 4}  # by whether there is depth, where halos cost far more
 _MOST_COMPONENTS = 16  # of the channels; an image with more has mostly redundant ones
 _EDGE = 2.5  # times the mean squared difference between neighbours
+_FAINTEST, _MOST_REGRAINED = 1e-3, 3  # a clean image has no grain to go by
 _DIGITS = 6  # of each weight that is kept
 
 
@@ -64,6 +65,10 @@ def _features(inputs: Inputs, lens: Lens, where: Array) -> Job[tuple[Array, Arra
         order.append(ranks)
     back = np.argsort(np.hstack(order))
     return np.vstack(found)[back], np.hstack(steps)[back], pyramid.kinds
+
+
+def _grain(features: Array) -> Array:
+    return np.asarray(np.median(np.abs(features), axis=0) + _FAINTEST)
 
 
 def _short(numbers: Array) -> Any:
@@ -116,6 +121,7 @@ def learn_job(images: Sequence[tuple[Inputs, Edits]]) -> Job[Learned]:
         histogram=histogram,
         origin=origin.tolist(),
         mixing=mixing.tolist(),
+        grain=_short(_grain(others[0])),
         **dict(zip(names, map(_short, network), strict=True)),
     )
 
@@ -126,20 +132,26 @@ def teaches_looks(settings: Settings, painted: Iterable[int]) -> bool:
     return settings.model is not None or (settings.teaching == "looks" and len(taught) > 1)
 
 
-def set_to(inputs: Inputs, learned: Learned, settings: Settings, *, match: bool) -> TaughtModel:
-    """A model for an image, whose exposure may have to be matched."""
+def set_to(inputs: Inputs, learned: Learned, settings: Settings) -> Job[TaughtModel]:
+    """A model for another image than it was taught on."""
     check_channels(len(learned.origin), len(inputs.channels))
-    zoom, (gain, offset) = zoom_of(inputs, learned.spacing, learned.unit), exposure.SAME
-    if match:
-        gain, offset = exposure.matched(learned.histogram, typical_of(inputs).values)
-    rows = max(settings.n_classes, learned.labels[-1])
-    return TaughtModel(settings, learned, gain, offset, zoom, rows)
+    zoom, typical = zoom_of(inputs, learned.spacing, learned.unit), typical_of(inputs)
+    model = TaughtModel(
+        settings, learned, *exposure.matched(learned.histogram, typical.values), zoom
+    )
+    if (zoom == 1).all():
+        return model
+    features, _, kinds = yield from _features(inputs, model.lens, typical.where)
+    factors = (learned.grain / _grain(features)).clip(1 / _MOST_REGRAINED, _MOST_REGRAINED)
+    return replace(model, regrained=np.where(kinds.is_grain, factors, 1))
 
 
 def taught_model(inputs: Inputs, settings: Settings, examples: Edits) -> Job[TaughtModel]:
     """The settings' model, or else the one that the examples teach."""
-    learned = settings.model or (yield from learn_job([(inputs, examples)]))
-    return set_to(inputs, learned, settings, match=settings.model is not None)
+    if settings.model:
+        return (yield from set_to(inputs, settings.model, settings))
+    learned = yield from learn_job([(inputs, examples)])
+    return TaughtModel(settings, learned, *exposure.SAME, np.ones(3))
 
 
 def _one_each(value: Any, count: int, name: str) -> list[Any]:

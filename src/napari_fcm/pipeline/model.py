@@ -216,6 +216,9 @@ def fit_model(
         raise InputError(NOTHING_TO_SEGMENT)
     typical = raw.values[:, sample_ranks(raw.count, TYPICAL)]
     preparation, prepared = Preparation(settings).run(raw, volume.positions)
+    if preparation.found_nothing:  # The classes stand where objects would have put them.
+        levels = np.arange(raw.count) * settings.n_classes // raw.count / (settings.n_classes - 1)
+        prepared = prepared.holding(np.tile(levels, (len(prepared.values), 1)))
     job = fitting.fit(prepared, volume.positions, settings, volume.guide)
     # Only a change of units needs the image's own values again; otherwise free them early.
     source = np.empty((len(raw.values), 0)) if keeps_units(settings) else raw.values
@@ -225,6 +228,8 @@ def fit_model(
     if borders := settings.borders:
         fit = with_borders(fit, borders, None if volume.guide else _centres(borders, fit, typical))
     model = Model(preparation, fit, source[:, sampled] if source.size else source, typical)
+    if preparation.found_nothing:
+        return (yield from model.on(volume))
     cache = _cached(volume, plain.terms, plain.where, fit)
     if examples is not None:
         model = model.taught(model.examples_in(cache, examples))

@@ -215,7 +215,7 @@ class Result:
         model_for = (
             model.set_to(inputs)
             if isinstance(model, Model)
-            else set_to(inputs, model.learned, self.settings, match=True).on
+            else finish(set_to(inputs, model.learned, self.settings)).on
         )
         labels, memberships, models = finish(frame_by_frame(inputs, model.n_rows, model_for))
         return Result(labels, memberships, self.model, inputs, models)

@@ -83,5 +83,5 @@ def painted_of(inputs: Inputs, examples: Edits) -> tuple[Sample, Array]:
         near = _near_others(examples, where[own], label, inputs)
         border = own[near][sample_ranks(int(near.sum()), _AT_BORDERS)]
         kept += [border, own[~near][sample_ranks(int((~near).sum()), _PER_CLASS - len(border))]]
-    kept = np.hstack(kept)
-    return Sample(where[kept], values[:, kept]), labels[kept]
+    ranks = np.hstack(kept)
+    return Sample(where[ranks], values[:, ranks]), labels[ranks]

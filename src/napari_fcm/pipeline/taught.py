@@ -127,10 +127,15 @@ class TaughtModel:
     gain: Array  # of each channel, from the model's exposure to the image's
     offset: Array
     zoom: Array
-    n_rows: int  # of the memberships
+    regrained: Array | float = 1  # the factor on each feature that undoes the effect of the zoom
 
     objectives = ()
     converged = True
+
+    @property
+    def n_rows(self) -> int:
+        """Of the memberships. A hand-drawn class that was taught has one too."""
+        return max(self.settings.n_classes, self.learned.labels[-1])
 
     @cached_property
     def lens(self) -> Lens:
@@ -196,7 +201,8 @@ class TaughtModel:
         )
         pyramid = lens.pyramid(image)
         yield Progress("Labelling")
-        network = learned.hidden, learned.hidden_biases, learned.outputs, learned.output_biases
+        hidden = np.multiply(learned.hidden, self.regrained)
+        network = hidden, learned.hidden_biases, learned.outputs, learned.output_biases
         shares = pyramid.probabilities(cells, *(np.array(each, np.float32) for each in network))
         del pyramid
         shares = edges.followed(shares, image[:, *cells], lens.scales, learned.edge)

@@ -1,6 +1,6 @@
 """One image's work, and the layers that mirror it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -229,18 +229,16 @@ class Document:
         self.do(self.state.edited(role, new))
 
     def undo(self) -> None:
-        self.sync()
-        if not self.busy:
-            self.work.history.undo()
-            self._travelled()
+        self._travel(self.work.history.undo)
 
     def redo(self) -> None:
-        self.sync()
-        if not self.busy:
-            self.work.history.redo()
-            self._travelled()
+        self._travel(self.work.history.redo)
 
-    def _travelled(self) -> None:
+    def _travel(self, step: Callable[[], object]) -> None:
+        self.sync()
+        if self.busy:
+            return
+        step()
         self.show()
         if self.state.example_marks and self.layer is not None:
             self.layer_for(EXAMPLES)
@@ -268,8 +266,12 @@ class Document:
         *,
         keep_mask: bool = True,
         by_hand: bool = False,
+        live: bool = False,
     ) -> None:
-        """Show a new run as one undo step, with the examples that it took from a slice."""
+        """Show a new run as one undo step, with the examples that it took from a slice.
+
+        A `live` run joins the step of the stroke that it follows.
+        """
         self.sync()
         state, old = self.next_state, self.segmentation.base
         if lesson:
@@ -278,7 +280,10 @@ class Document:
         refitted = not (old.recipe and old.recipe.fits_like(base.recipe))
         refined = refinements(base.settings) != refinements(old.settings)
         by_hand |= state.by_hand or refined or (refitted and self.work.home is not None)
-        self.do(replace(state.after_run(base, keep_mask=keep_mask), by_hand=by_hand))
+        history = self.work.history
+        state = replace(state.after_run(base, keep_mask=keep_mask), by_hand=by_hand)
+        (history.amend if live else history.do)(state)
+        self.show()
         if self.state.mask is None and self.target != MASK:
             self.outputs.remove(MASK)
 

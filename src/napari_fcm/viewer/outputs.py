@@ -21,7 +21,7 @@ from napari_fcm.viewer.source import Source
 LABELS: Final = "labels"
 MASK: Final = "mask"
 EXAMPLES: Final = "examples"
-FIXES, PREVIEW, STRUCTURES = "fixes", "preview", "structures"
+FIXES, OBJECTS, PREVIEW, STRUCTURES = "fixes", "objects", "preview", "structures"
 _MEMBERSHIP, _LOOKS = "membership", "napari-fcm looks"
 
 
@@ -75,9 +75,9 @@ class Outputs:
 
     def _add(self, role: str, layer: Any, *, on_top: bool) -> Any:
         layers, selected = self.viewer.layers, self.viewer.layers.selection.active
-        labels = self.get(LABELS)
+        above = self.get(EXAMPLES if on_top else LABELS)
         self._layers[role] = layer
-        layers.insert(len(layers) if on_top or labels is None else layers.index(labels), layer)
+        layers.insert(len(layers) if above is None else layers.index(above), layer)
         if selected is not None and role != LABELS:
             layers.selection.active = selected
         return layer
@@ -123,6 +123,15 @@ class Outputs:
         layer.refresh()
         if not layer.visible:
             layer.visible = True
+
+    def show_numbered(self, role: str, numbered: Array) -> None:
+        """A locked layer in napari's own colours, for numbers that are no classes."""
+        if (layer := self.get(role)) is None:
+            layer = self.add_labels(role, numbered, opacity=0.7)
+            layer.events.editable.connect(_lock)
+        else:
+            layer.data = self._shaped(numbered)
+        layer.editable = False
 
     def membership(self, label: int) -> Any | None:
         return self.get(f"{_MEMBERSHIP} {label}")

@@ -11,8 +11,11 @@ from napari_fcm.core.types import Array, Job
 from napari_fcm.editing.base import Base
 from napari_fcm.io.scan import Scan
 from napari_fcm.pipeline.blocks import FIT_VOXELS, PATCH, fit_sample, is_oversized, ready
+from napari_fcm.pipeline.corrections import keep_painted
 from napari_fcm.pipeline.frames import fit_pooled, frame_model
 from napari_fcm.pipeline.inputs import Inputs
+from napari_fcm.pipeline.labelling import AnyModel
+from napari_fcm.pipeline.learning import teaches_looks
 from napari_fcm.pipeline.model import Model
 from napari_fcm.pipeline.recipe import Only, Recipe, key_of, slice_job
 from napari_fcm.pipeline.segment import announced
@@ -33,12 +36,16 @@ def _same_mask(first: Any | None, second: Any | None) -> bool:
     return len({(type(each), getattr(each, "name", None)) for each in (first, second)}) == 1
 
 
+def _is_learned(recipe: Recipe) -> bool:
+    return teaches_looks(recipe.settings, recipe.examples.values())
+
+
 @dataclass(frozen=True, eq=False)
 class _Cached:
     scan: Scan
     recipe: Recipe
     inputs: Inputs
-    model: Model
+    model: AnyModel
     exact: bool
 
     def serves(self, scan: Scan, recipe: Recipe) -> bool:
@@ -46,7 +53,8 @@ class _Cached:
             (each.choices, each.channels.shape, len(each.extras)) for each in (scan, self.scan)
         ]
         masks = (_same_mask(each, recipe.mask) for each in (self.recipe.mask, self.inputs.mask))
-        return shapes[0] == shapes[1] and self.recipe.fits_like(recipe, _MILD) and any(masks)
+        mild = () if _is_learned(recipe) or not isinstance(self.model, Model) else _MILD
+        return shapes[0] == shapes[1] and self.recipe.fits_like(recipe, mild) and any(masks)
 
 
 class Preview:
@@ -67,7 +75,7 @@ class Preview:
     def refit(self, scan: Scan, recipe: Recipe) -> Job[None]:
         """Find the model that a run would."""
         (inputs, large), examples = (yield from self._inputs(scan, recipe)), recipe.examples
-        if large:
+        if large or _is_learned(recipe):
             model = yield from fit_sample(
                 inputs, recipe.settings, examples, FIT_VOXELS // len(inputs.channels), PATCH
             )
@@ -89,6 +97,10 @@ class Preview:
         if serving := [each for each in known if each.serves(scan, recipe)]:
             exact = [each for each in serving if each.exact and each.recipe.fits_like(recipe)]
             return exact[0] if exact else replace(serving[0], exact=False)
+        if _is_learned(recipe) and not recipe.passes[-1].only:
+            yield from announced(self.refit(scan, recipe))
+            assert self._cached is not None
+            return self._cached
         inputs, settings = (yield from self._inputs(scan, recipe))[0], recipe.settings
         loose = settings.model_copy(update={"tol": max(settings.tol, 3e-3), "max_iter": 20})
         model = yield from announced(
@@ -111,10 +123,12 @@ class Preview:
         if any(only[axis] is None for axis in inputs.frame_axes):
             raise InputError("A preview needs a view within one frame. Put time on a slider.")
         volume, box, cache = inputs.volume_at(key), None, None
-        if step.slice_axes and known.exact:
+        if step.slice_axes and known.exact and isinstance(model, Model):
             model, cache = yield from frame_model(model, bool(recipe.examples), volume)
         else:
             model = model.with_settings(step.settings.model_copy(update={"max_iter": 10}))
             volume, box = model.with_halo(volume, inputs.box(key), _HALO)
         labels = (yield from model.label(volume, box, cache))[0]
-        return labels.reshape(np.broadcast_to(0, inputs.shape)[key].shape), not known.exact
+        labels = labels.reshape(np.broadcast_to(0, inputs.shape)[key].shape)
+        keep_painted(labels, labels[:0], *recipe.examples.within(key, inputs.shape), step.settings)
+        return labels, not known.exact

@@ -16,6 +16,7 @@ from napari_fcm.editing import tools
 from napari_fcm.editing.overlay import take
 
 _PAINTERS = ("paint", "fill", "paint_polygon", "data_setitem")
+_RIGHT = 2  # the mouse button that encircles
 
 
 class Strokes:
@@ -52,10 +53,20 @@ class Strokes:
         layer.editable = False
         layer.editable = True
 
+    @property
+    def _is_pinning(self) -> bool:
+        layer = self.layer  # A frozen cursor is being resized.
+        return self.brush_pins and layer.mode == "paint" and layer.cursor != "circle_frozen"
+
     def _drag(self, layer: Any, event: Any) -> Iterator[None]:
-        self.dragging = True
+        self.dragging, last = True, None
         try:
             while event.type != "mouse_release":
+                if self._is_pinning and event.button != _RIGHT and self._dims.ndisplay == 2:
+                    now = np.array(layer.world_to_data(event.position))
+                    last = now if last is None else last
+                    self._dabs.extend(np.linspace(last, now, 2 + int(2 * abs(now - last).max())))
+                    last, self._label = now, layer.selected_label
                 yield
         finally:
             self.dragging = False
@@ -69,7 +80,7 @@ class Strokes:
             painter(*arguments, **options)
         finally:
             self._painting = False
-        pinning = name == "paint" and self.brush_pins and self.layer.mode == "paint"
+        pinning = name == "paint" and self._is_pinning
         if pinning or name == "paint_polygon":
             given = dict(zip(("coord", "new_label"), arguments, strict=False)) | options
             place, self._label = given.get("coord", given.get("points")), given["new_label"]

@@ -25,6 +25,10 @@ class Workspace:
             cls._all[viewer] = cls(viewer)
         return cls._all[viewer]
 
+    @property
+    def documents(self) -> list[Document]:
+        return list(self._documents.values())
+
     def document(self, source: Source) -> Document:
         # Another level, or another axis of time or channels, gives other labels.
         key = source.layer.unique_id, source.shape, source.grid.shape, source.grid.time_axes

@@ -81,7 +81,10 @@ def draw_batch(
     """
     count = features.shape[1]
     for at in range(len(picks)):
-        own, other = span(features, (picks[at, 0], 0), count), span(features, (picks[at, 1], 0), count)
+        own, other = (
+            span(features, (picks[at, 0], 0), count),
+            span(features, (picks[at, 1], 0), count),
+        )
         lent, error = span(loans, (picks[at, 2], 0), count), span(noise, (picks[at, 3], 0), count)
         row = span(rows, (at, 0), count)
         for k in range(count):

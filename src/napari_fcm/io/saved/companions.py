@@ -1,7 +1,8 @@
-"""A result's further images: its mask, its structures and the corrected image.
+"""A result's further files: its mask, its structures, its objects and the corrected image.
 
 Users edit these and give them to other runs. So one that is an input, or is not as it was written,
-is left alone, and only structures are ever removed, since they describe one set of labels.
+is left alone, and only structures and objects are ever removed, since they describe one set of
+labels.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +17,7 @@ from napari_fcm.io.grid import Grid
 from napari_fcm.pipeline.inputs import sliceable
 
 NOT_REPLACED = "so it was not replaced."
-MASK, STRUCTURES, CORRECTED = "_mask", "_structures", "_corrected"
+MASK, STRUCTURES, CORRECTED, OBJECTS = "_mask", "_structures", "_corrected", "_objects"
 
 
 @dataclass
@@ -36,12 +37,18 @@ class Companions:
         return not is_input(path, self.inputs) and files.digest(path) == self.known.get(path.name)
 
     def write(self, ending: str, array: Any, grid: Grid, classes: ClassTable | None) -> None:
-        path = self.stem.with_name(self.stem.name + ending + self.suffix)
+        if path := self.place_for(ending + self.suffix):
+            files.write_in_place(path, sliceable(array), grid, classes)
+
+    def place_for(self, ending: str) -> Path | None:
+        """Where to write one, or None if the file there must stay."""
+        path = self.stem.with_name(self.stem.name + ending)
         if self._is_replaceable(path):
             self._written.append(self.place(path.name))
-            files.write_in_place(self._written[-1], sliceable(array), grid, classes)
-        elif not is_input(path, self.inputs):
+            return self._written[-1]
+        if not is_input(path, self.inputs):
             self.notes.append(f"{path.name} is yours, or was edited, {NOT_REPLACED}")
+        return None
 
     def _earlier(self) -> set[str]:
         """The names that an earlier save wrote, and this one does not."""
@@ -49,11 +56,11 @@ class Companions:
         return {name for name in names if (self.stem.parent / name).exists()}
 
     def stale(self) -> set[str]:
+        endings = (OBJECTS,) if self.keeps else (OBJECTS, STRUCTURES)
         return {
             name
             for name in self._earlier()
-            if name.startswith(self.stem.name + STRUCTURES)
-            and not self.keeps
+            if name.removeprefix(self.stem.name).startswith(endings)
             and self._is_replaceable(self.stem.parent / name)
         }
 

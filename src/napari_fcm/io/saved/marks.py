@@ -6,6 +6,7 @@ indices, and NAME_as the marks there.
 
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -30,6 +31,12 @@ def write_arrays(file: Path | IO[bytes], arrays: Mapping[str, Any]) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
+
+
+def has_examples(file: Path) -> bool:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        return any(name.startswith("examples") for name in archive.namelist())
+    return False
 
 
 def edits_of(state: State, *, dense: bool) -> dict[str, Array]:
@@ -105,15 +112,19 @@ class Marks:
         if not record.fitted:
             return None
         used = self.image("mask")
-        return Recipe(
+        recipe = Recipe(
             record.passes, mask if used is None else used, self.edits("examples") or Edits()
         )
+        # In format 1 there was no such setting, and examples only moved borders.
+        is_early = recipe.examples and "teaching" not in record.settings.model_fields_set
+        return recipe.revised(teaching="borders") if is_early else recipe
 
     def state(self, record: Record, base: Base, fixes: Edits) -> State:
         examples, draft = self.edits("draft_examples"), self.image("draft_mask")
         examples = self.edits("examples") if examples is None else examples
         classes = record.class_table.including([*fixes.values(), *(examples or Edits()).values()])
-        state = State.of(Segmentation(base, classes, fixes), examples, by_hand=record.is_users)
+        labels = Segmentation(base, classes, fixes)
+        state = State.of(labels, examples, by_hand=record.is_users, counting=record.counting)
         mask = draft if draft is not None else base.recipe.mask if base.recipe else None
         strokes = self.edits("mask_strokes")
         if mask is None and strokes:

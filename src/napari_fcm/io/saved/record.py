@@ -16,6 +16,7 @@ from napari_fcm.editing.state import State, refinements
 from napari_fcm.io.files import digest
 from napari_fcm.io.grid import Grid
 from napari_fcm.io.scan import Choices, Scan
+from napari_fcm.pipeline.objects import Counting
 from napari_fcm.pipeline.recipe import Only, Pass, SliceAxes
 
 FORMAT_VERSION = 2  # It only adds fields to version 1, which is read as it is.
@@ -74,6 +75,8 @@ class Record(Facts):
     companions: dict[str, str] = Field(default_factory=dict)
     volumes: tuple[dict[str, Any], ...] = ()
     structures: tuple[dict[str, Any], ...] = ()
+    counting: Counting | None = None
+    counts: tuple[dict[str, Any], ...] = ()  # of the objects, by time point
 
     @classmethod
     def of(cls, state: State, scan: Scan) -> Record:
@@ -98,6 +101,7 @@ class Record(Facts):
             layout=scan.choices,
             marked=bool(state.labels.fixes or state.example_marks or used),
             mask_is_off=state.mask_is_off,
+            counting=state.counting,
             voxel_order=scan.grid.order,
             hand_made=state.by_hand or not base.recipe,
         )

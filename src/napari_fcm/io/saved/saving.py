@@ -1,5 +1,6 @@
 """The one function that saves, for Python, the panel, the shell and batches alike."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,18 +12,20 @@ import numpy as np
 
 from napari_fcm.analysis.volumes import Tally
 from napari_fcm.core.atomic import remove, staged, write_text
+from napari_fcm.core.checks import narrowed
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Job, Progress
 from napari_fcm.editing import measures
 from napari_fcm.editing.base import Base, Later, Rows, Structures
+from napari_fcm.editing.counting import counted
 from napari_fcm.editing.overlay import take
 from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.editing.state import State
 from napari_fcm.io import files
 from napari_fcm.io.class_tables import itksnap_text
 from napari_fcm.io.saved import marks
-from napari_fcm.io.saved.companions import CORRECTED, MASK, STRUCTURES, Companions
+from napari_fcm.io.saved.companions import CORRECTED, MASK, OBJECTS, STRUCTURES, Companions
 from napari_fcm.io.saved.destination import Destination
 from napari_fcm.io.saved.foreign import LabelFile
 from napari_fcm.io.saved.identity import content_hash
@@ -30,6 +33,7 @@ from napari_fcm.io.saved.record import FileRef, Record
 from napari_fcm.io.saved.rows import structure_rows, volume_rows
 from napari_fcm.io.saved.stores import Stores, write_blocks
 from napari_fcm.io.scan import Scan
+from napari_fcm.io.tables import write_csv
 from napari_fcm.io.thumbnail import three_planes
 from napari_fcm.pipeline.blocks import OnDemand
 from napari_fcm.pipeline.result import empty_classes
@@ -93,6 +97,23 @@ def _write_companions(
         to.write(STRUCTURES, structures.labels(), grid, structures.classes)
     if options.corrected and base.result:
         to.write(CORRECTED, (yield from base.result.job()).corrected, grid, None)
+
+
+def _write_objects(to: Companions, scan: Scan, state: State) -> Job[list[dict[str, Any]]]:
+    """Returns the count for each time point."""
+    if state.counting is None or state.labels.base.is_lazy:
+        return []
+    inputs, label = scan.inputs(), state.counting.label
+    found = yield from counted(state.labels, state.counting, inputs)
+    to.write(OBJECTS, narrowed(found.numbered), scan.grid, None)
+    if path := to.place_for(f"{OBJECTS}.csv"):
+        write_csv(path, found.rows, ["id"])
+    counts, frames = Counter(row.get("frame", 0) for row in found.rows), len(list(inputs.frames()))
+    about = {"label": label, "name": state.labels.classes.name(label)}
+    return [
+        about | ({"frame": frame} if frames > 1 else {}) | {"objects": counts[frame]}
+        for frame in range(frames)
+    ]
 
 
 def _write_overview(path: Path, scan: Scan, labels: Any, classes: ClassTable) -> None:
@@ -185,10 +206,13 @@ def save_job(
             to.folder / to.stem, suffix, known, protected, place, keeps=is_stored
         )
         yield from _write_companions(companions, scan, state, structures, options)
+        counts = yield from _write_objects(companions, scan, state)
         _write_marks(marks_path, state, rows, labels, sums)
         _write_overview(overview, scan, labels, segmentation.classes)
         empty = (
-            k for k in segmentation.fitted if not any(k in each and each[k][0] for each in sums)
+            k
+            for k in (() if base.learned else segmentation.fitted)
+            if not any(k in each and each[k][0] for each in sums)
         )
         record = Record.of(state, scan).model_copy(
             update=_sources(scan, to)
@@ -199,6 +223,7 @@ def save_job(
                 "labels_sha256": files.digest(labels_path),
                 "replaced_sha256": to.known_labels,
                 "companions": hashes,
+                "counts": tuple(counts),
                 "warnings": tuple(
                     dict.fromkeys([*base.facts.warnings, *empty_classes(empty), *companions.notes])
                 ),

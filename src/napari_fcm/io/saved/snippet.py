@@ -44,13 +44,21 @@ def python_for(work: Work) -> str:
     values: dict[str, Any] = {
         "channel_axis": 0,
         "spacing": inputs.spacing,
+        **({"n_classes": step.settings.n_classes} if base.learned else {}),
         **state.labels.classes.written_into(step.settings).overrides(),
     }
+    # What was taught is too long to spell out, so it comes from the settings file.
+    taught = [name for name in ("model", "borders") if values.pop(name, None)]
+    if taught:
+        saved = str(home.record_path if home else "scan_settings.json")
+        lines.insert(0, "import json")
+        lines.append(f"saved = json.load(open({saved!r}))['settings']{unsaved}")
     if inputs.frame_axes and not step.only:
         values["frame_axes"] = tuple(axis + 1 for axis in inputs.frame_axes)
     arguments = [
         f"image[:, {key}]" if key else "image",
         *(f"{name}={value!r}" for name, value in values.items()),
+        *(f"{name}=saved[{name!r}]" for name in taught),
         *(f"{name}=marks[{name!r}]" + f"[{key}]" * bool(key) for name in marks),
     ]
     return "\n".join(

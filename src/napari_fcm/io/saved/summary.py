@@ -32,7 +32,12 @@ _OUTLIER = 3.5  # robust standard deviations
 _FEWEST_FOR_OUTLIERS = 4
 _LEAST_SPREAD = 0.02  # of the median; very alike subjects would make any difference an outlier
 _STATE = ".summary.json"
-_STRUCTURES = "structures.csv"
+# Each table has the rows of the record's field of that name, and these columns even when empty.
+_TABLES = {
+    "volumes": ("label", "name", "voxels", "volume_ml"),
+    "structures": ("label", "name", "voxels", "volume_ml"),
+    "counts": ("label", "name", "objects"),
+}
 
 
 @dataclass
@@ -73,12 +78,15 @@ def _entry(path: Path, record: Record) -> Entry:
         try:
             volumes = _recounted(record, labels)
             entry.flags.append("The labels have changed since the picture was drawn.")
-            if record.structures:
-                entry.flags.append("Open and save the result to count its structures again.")
+            if record.structures or record.counts:
+                parts = "structures" if record.structures else "objects"
+                entry.flags.append(f"Open and save the result to count its {parts} again.")
         except InputError as error:
             volumes = ()
             entry.flags.append(f"The labels have changed, and cannot be counted. {error}")
-        entry.record = record.model_copy(update={"volumes": volumes, "structures": ()})
+        entry.record = record.model_copy(
+            update={"volumes": volumes, "structures": (), "counts": ()}
+        )
     return entry
 
 
@@ -146,23 +154,24 @@ def _set_aside(path: Path) -> None:
 def write_summary(
     folder: Path, failures: Mapping[str, str] | None = None, mended: str | None = None
 ) -> None:
-    """Write volumes.csv and report.html, and structures.csv if there are brains.
+    """Write volumes.csv and report.html, and structures.csv and counts.csv if they have rows.
 
     Without `failures`, the last batch's stay listed, but for an input that was `mended` since.
     A file of such a name that is not as we left it is the user's, and is renamed.
     """
     from jinja2 import Environment
 
-    table, report, state = folder / "volumes.csv", folder / "report.html", _state(folder)
+    report, state = folder / "report.html", _state(folder)
     if failures is None:
         failures = {name: why for name, why in last_failures(folder).items() if name != mended}
     found = entries(folder)
     # A failed input's files are from another image or other settings.
     current = [each for each in found if each.record.name not in failures]
-    tables = {table: [each.record.volumes for each in current]}
-    structures = [each.record.structures for each in current]
-    if _STRUCTURES in state or any(structures):
-        tables[folder / _STRUCTURES] = structures
+    tables = {}
+    for name in _TABLES:
+        measured = [getattr(each.record, name) for each in current]
+        if name == "volumes" or f"{name}.csv" in state or any(measured):
+            tables[folder / f"{name}.csv"] = measured
     ours = [*tables, report]
     for path in ours:
         if path.exists() and files.digest(path) != state.get(path.name):
@@ -178,7 +187,7 @@ def write_summary(
             for each, own in zip(current, measured, strict=True)
             for row in own
         ]
-        write_csv(path, rows, ("input", "label", "name", "voxels", "volume_ml"))
+        write_csv(path, rows, ("input", *_TABLES[path.stem]))
     page = (package_files(__package__) / "report.html").read_text(encoding="utf-8")
     about = {
         "entries": found,

@@ -1,7 +1,5 @@
 """Training a network with one hidden layer on the features of painted voxels."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from napari_fcm.core.kernels import looks
@@ -52,14 +50,16 @@ class _Network:
         odds = np.exp(scores - scores.max(axis=0))
         return units, odds / odds.sum(axis=0)
 
-    def descend(self, features: Array, targets: Array, picks: Array, *tables: Array) -> None:
+    def descend(
+        self, features: Array, targets: Array, picks: Array, loans: Array, noise: Array
+    ) -> None:
         """Adam on the cross-entropy, with a step for each batch of `picks`."""
         rows = np.empty((_BATCH, features.shape[1]), np.float32)
         columns = np.empty(rows.shape[::-1], np.float32)
         slope, mean, square = np.zeros((3, len(self.values)), np.float32)
         hidden, outputs, biases = self._parts(slope)
         for step, batch in enumerate(picks, 1):
-            looks.draw_batch(features, batch, *tables, rows, columns)
+            looks.draw_batch(features, batch, loans, noise, rows, columns)
             units, shares = self.forward(columns)
             errors = (shares - targets.take(batch[:, 0], axis=1)) / _BATCH
             back = np.einsum("ku,kb->ub", self.outputs, errors) * (units > 0)

@@ -64,10 +64,11 @@ class Scales:
 
 
 class Kinds(NamedTuple):
-    """For each feature, its level; and the channel whose value it is, or -1 for any other."""
+    """What each feature is."""
 
     levels: Array
-    values_of: Array
+    values_of: Array  # the channel whose value it is, or -1
+    is_grain: Array  # whether it measures the finest detail, which resampling changes
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,9 @@ class Pyramid:
         levels, channels = np.repeat(range(len(self.levels)), self.counts), self.levels[0].channels
         places = np.hstack([np.arange(count) for count in self.counts])
         is_value = places < np.where(levels == 0, 2 * channels, channels)
-        return Kinds(levels, np.where(is_value, places % channels, -1))
+        is_plane = places < np.take([len(level.planes) for level in self.levels], levels)
+        is_grain = ~is_value & (is_plane | (levels < 2))
+        return Kinds(levels, np.where(is_value, places % channels, -1), is_grain)
 
     def at(self, points: Array) -> Array:
         """The features at voxels of shape (3, count), as (count, features), finest first."""

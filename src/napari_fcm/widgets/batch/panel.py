@@ -1,5 +1,6 @@
 """The Batch panel: many files with the Segment panel's settings, and their review."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import napari
@@ -7,9 +8,9 @@ from magicgui.widgets import LineEdit
 from qtpy.QtWidgets import QFileDialog, QListWidget
 
 from napari_fcm.batch.cohort import cohort_job, subjects_of
-from napari_fcm.batch.subject import Plan
+from napari_fcm.batch.subject import Outcome, Plan
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.types import as_job
+from napari_fcm.core.types import Job, as_job
 from napari_fcm.io.saved.saving import Options
 from napari_fcm.io.saved.summary import Entry, entries, last_failures, mixed_versions
 from napari_fcm.io.scan import Choices
@@ -50,7 +51,7 @@ class BatchPanel(Panel):
         )
         self.place(
             scrolling(
-                Text("Every input gets the settings that the Segment panel has now."),
+                Text("Every input gets the Segment panel's settings, and what was taught there."),
                 self.inputs,
                 row(
                     button("Add files", "Add image files.", self._add_files),
@@ -84,9 +85,10 @@ class BatchPanel(Panel):
         panel = segment_panel(self.viewer)
         settings = panel.form.settings
         slices = panel.sources.scope.value == EVERY_SLICE
-        choices = Choices()
+        choices, objects = Choices(), None
         if (document := panel.controller.chosen) is not None:
             scan, labels = document.source.scan(), document.segmentation
+            objects = document.state.counting.label if document.state.counting else None
             if scan.extras:
                 raise InputError(
                     "Channels from other files need the shell: napari-fcm segment --channel."
@@ -98,7 +100,12 @@ class BatchPanel(Panel):
             if settings.numbers_like(labels.base.settings):
                 settings = labels.classes.written_into(settings)
         step = Pass(settings=settings, slice_axes="thickest" if slices else ())
-        return Plan(step, choices, options=Options(scheduler=self.scheduler.value.strip() or None))
+        return Plan(
+            step,
+            choices,
+            options=Options(scheduler=self.scheduler.value.strip() or None),
+            objects=objects,
+        )
 
     def _run(self) -> None:
         names = [item.text() for item in items_of(self.inputs)]
@@ -106,9 +113,13 @@ class BatchPanel(Panel):
             raise InputError("Add some files first.")
         subjects = subjects_of(names, [self.mask.value.strip()] if self.mask.value.strip() else [])
         folder, plan = self.out.chosen(), self._plan()
+        teaching = segment_panel(self.viewer).controller.lesson()
 
-        job = announced(cohort_job(subjects, folder, plan))
-        self.worker.start(job, lambda _: self._list_results(folder))
+        def job() -> Job[list[Outcome]]:
+            step = plan.step.using(plan.step.settings.taught((yield from teaching)))
+            return (yield from cohort_job(subjects, folder, replace(plan, step=step)))
+
+        self.worker.start(announced(job()), lambda _: self._list_results(folder))
 
     def _list_results(self, folder: Path) -> None:
         self.worker.start(

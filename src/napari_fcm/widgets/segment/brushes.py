@@ -1,6 +1,6 @@
 """The three ways of painting, and the keys that pick a class."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from magicgui.widgets import FloatSpinBox
 from psygnal import Signal
 
+from napari_fcm.core.types import Array
 from napari_fcm.editing import tools
 from napari_fcm.editing.state import Role
 from napari_fcm.io.units import unit_named
@@ -42,6 +43,7 @@ class Brushes:
             name: controller.status.button(name, tooltip, partial(self._toggle, name), toggle=True)
             for name, tooltip in _TOOLTIPS.items()
         }
+        self._drags: dict[str, Callable[[Array], object]] = {SMART: self.smart_fix}
         self.radius = FloatSpinBox(
             min=0.001, max=1e6, value=10, label="Radius", tooltip="How far a smart fix may reach."
         )
@@ -49,7 +51,6 @@ class Brushes:
         self._radius_form.native.hide()
         self.widgets = row(*self.buttons.values()), self._radius_form
         controller.changed.connect(self._follow_layers)
-        controller.committed.connect(self._show_result)
         previewer.checkbox.native.toggled.connect(self._preview_toggled)
         controller.panel.at_end(self._let_go)
 
@@ -66,16 +67,21 @@ class Brushes:
             self._follow_layers()
             self.label_changed.emit(label)
 
+    def add_drag_tool(self, name: str, tooltip: str, action: Callable[[Array], object]) -> Any:
+        """A button for a tool whose `action` gets the indices along each drag, (count, axes)."""
+        self._drags[name], toggle = action, partial(self._toggle, name)
+        self.buttons[name] = self._controller.status.button(name, tooltip, toggle, toggle=True)
+        return self.buttons[name]
+
+    def take_up(self, tool: str) -> None:
+        if self.tool != tool:
+            self._toggle(tool)
+
     def take_up_again(self) -> None:
         """Move the tool to what is edited now."""
         if tool := self.tool:
             self._toggle(tool)
             self._toggle(FIX if tool == EXAMPLE else tool)
-
-    def _show_result(self) -> None:
-        if self.tool == EXAMPLE:
-            self._toggle(EXAMPLE)
-            self._controller.viewer.layers.selection.active = self._controller.document.layer
 
     def _preview_toggled(self, on: bool) -> None:
         # The preview hides the layer that they paint on.
@@ -136,8 +142,8 @@ class Brushes:
     def _put_down(self) -> None:
         if (held := self._held) is not None:
             held.brush_pins = False
-            if self.tool == SMART:
-                held.layer.mouse_drag_callbacks.remove(self._smart_drag)
+            if self.tool in self._drags:
+                held.layer.mouse_drag_callbacks.remove(self._drag)
             held.layer.mouse_pan = held.layer.mode == "pan_zoom"
         self._held, self.tool = None, ""
         self._show_tool()
@@ -162,29 +168,27 @@ class Brushes:
         layer = self._controller.viewer.layers.selection.active = document.layer_for(role)
         if role == LABELS:
             self._previewer.stop()
-        layer.visible, layer.mode = True, "pan_zoom" if name == SMART else "paint"
+        layer.visible, layer.mode = True, "pan_zoom" if name in self._drags else "paint"
         self._held, self.tool, layer.mouse_pan = document.strokes[role], name, False
         self._held.brush_pins = name == FIX
-        if name == SMART:
-            layer.mouse_drag_callbacks.append(self._smart_drag)
+        if name in self._drags:
+            layer.mouse_drag_callbacks.append(self._drag)
         self._show_tool()
 
-    def _smart_drag(self, layer: Any, event: Any) -> Iterator[None]:
+    def _drag(self, layer: Any, event: Any) -> Iterator[None]:
         if event.button != 1 or layer.mode != "pan_zoom" or len(event.dims_displayed) != 2:
             return
-        points = []
+        points, source = [], self._controller.document.source
         while event.type != "mouse_release":
             if layer.get_value(event.position, world=True) is not None:
-                points.append(tuple(event.position))
+                points.append(np.take(source.index_at(event.position), source.grid_axes))
             yield
-        if points:
-            self._guarded(self.smart_fix)(points)
+        if points and self.tool in self._drags:
+            self._guarded(self._drags[self.tool])(tools.path(points))
 
-    def smart_fix(self, points: list[tuple[float, ...]]) -> None:
-        """At points in the world."""
+    def smart_fix(self, seeds: Array) -> None:
         document = self._controller.document
         source = document.source
-        seeds = np.unique([source.index_at(point) for point in points], axis=0)[:, source.grid_axes]
         label = min(self.label, 1) if document.target == MASK else self.label
         fixed, count = tools.smart_fix(
             document.edited, source.scan().inputs(), seeds, label, self.radius.value

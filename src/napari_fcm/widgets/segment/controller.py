@@ -4,6 +4,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from psygnal import Signal
 
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.lessons import Lesson
 from napari_fcm.core.types import Job
 from napari_fcm.editing import measures
 from napari_fcm.editing.base import Base
@@ -19,6 +21,8 @@ from napari_fcm.editing.state import State, mask_of
 from napari_fcm.io.saved.recovery import state_folder
 from napari_fcm.io.saved.stores import base_job
 from napari_fcm.io.scan import Scan
+from napari_fcm.pipeline.inputs import Inputs
+from napari_fcm.pipeline.learning import learn_job
 from napari_fcm.pipeline.recipe import Recipe, followed_by
 from napari_fcm.pipeline.segment import announced
 from napari_fcm.viewer.document import Document
@@ -40,12 +44,28 @@ class _Pending(NamedTuple):
     recipe: Recipe
     lesson: Edits | None = None
     keep_mask: bool = True
+    live: bool = False
+    pooled: Sequence[tuple[Inputs, Edits]] = ()  # the images that teach its model
 
 
 def _run_job(asked: _Pending, state: State, under: Base | None) -> Job[Base]:
-    base = yield from announced(base_job(asked.scan, asked.recipe, under, state_folder()))
+    recipe = asked.recipe
+    if asked.pooled:
+        model = state.labels.classes.naming((yield from announced(learn_job(asked.pooled))))
+        settings = recipe.settings.taught(Lesson(model=model))
+        recipe = replace(recipe, passes=(*recipe.passes[:-1], recipe.passes[-1].using(settings)))
+    base = yield from announced(base_job(asked.scan, recipe, under, state_folder()))
     state.rebased(base)  # Whatever this has to read is then not read on the window's thread.
     return base
+
+
+def _lesson_job(asked: _Pending | None) -> Job[Lesson | None]:
+    if asked and asked.pooled:
+        return Lesson(model=(yield from learn_job(asked.pooled)))
+    if asked is None or not asked.recipe.examples or asked.recipe.settings.model:
+        return None
+    last = replace(asked.recipe, passes=asked.recipe.passes[-1:])
+    return (yield from last.run(asked.scan)).model.lesson
 
 
 def _rest_job(segmentation: Segmentation, time_axes: tuple[int, ...]) -> Job[Segmentation | None]:
@@ -65,6 +85,7 @@ class Controller:
         self._watched, self._watched_mask = Connections(), Connections()
         self._loader = panel.new_worker()
         self._pending: _Pending | None = None
+        self.pooled = False  # whether the examples of all open images teach
         self._followed: weakref.ref[Base] | None = None
         self._steps: list[Iterator[None]] = []
         self._timer = one_shot(panel.native, self.status.guarded(self._next_step))
@@ -183,19 +204,46 @@ class Controller:
         mask = document.mask_array if is_own else self.sources.mask_array()
         return document.source.scan(), Recipe((step,), mask, state.examples_for(step.settings))
 
-    def segment(self, lesson: Edits | None = None, **changes: Any) -> None:
+    def classmates(self) -> list[tuple[Document, Edits]]:
+        """The other images whose examples teach too."""
+        if not self.pooled or self.form.settings.teaching != "looks":
+            return []
+        others = (each for each in self.workspace.documents if each is not self.chosen)
+        return [(each, marks) for each in others if (marks := each.next_state.example_marks)]
+
+    def stop_following(self) -> None:
+        """Drop the run that a stroke began."""
+        if self._pending and self._pending.live and self.worker.busy:
+            self.worker.cancel()
+
+    def _wanted(self, lesson: Edits | None = None, **changes: Any) -> _Pending:
         document, (scan, recipe) = self.document, self.asked()
         recipe, base = recipe.revised(**changes), document.segmentation.base
         examples = recipe.examples.changed(*lesson.items()) if lesson else recipe.examples
         earlier = base.recipe.passes if base.recipe and document.layer is not None else ()
         recipe = Recipe(followed_by(earlier, recipe.passes[-1]), recipe.mask, examples)
         own_mask = self.sources.mask.layer is not None and self.users_mask is None
-        under = base if len(recipe.passes) > 1 else None
-        self._run(_Pending(document, scan, recipe, lesson, own_mask), under)
+        pooled = [
+            (each.source.scan().inputs(each.mask_array), marks) for each, marks in self.classmates()
+        ]
+        if pooled and examples:
+            pooled.append((recipe.passes[-1].framed(scan.inputs(recipe.mask)), examples))
+        return _Pending(document, scan, recipe, lesson, own_mask, pooled=pooled)
+
+    def segment(self, lesson: Edits | None = None, *, live: bool = False, **changes: Any) -> None:
+        asked = self._wanted(lesson, **changes)._replace(live=live)
+        under = asked.document.segmentation.base if len(asked.recipe.passes) > 1 else None
+        self._run(asked, under)
+
+    def lesson(self) -> Job[Lesson | None]:
+        """A job that gives what the examples teach as they are now, if there are any."""
+        return _lesson_job(self._wanted() if self.chosen else None)
 
     def revise(self, **changes: Any) -> None:
         """Run the same fit again, with a change to what acts after it."""
-        self._run(self.latest._replace(recipe=self.latest.recipe.revised(**changes)), None)
+        self._run(
+            self.latest._replace(recipe=self.latest.recipe.revised(**changes), live=False), None
+        )
 
     def _run(self, asked: _Pending, under: Base | None) -> None:
         document, start, self._pending = asked.document, time.perf_counter(), asked
@@ -205,13 +253,17 @@ class Controller:
         def done(base: Base) -> None:
             channels = len(base.facts.centers[0])
             origin = f" from {channels} channels" if channels > 1 else ""
-            summary = (
-                f"{len(base.facts.centers)} classes{origin} in {time.perf_counter() - start:.2f} s."
-            )
+            count = len(base.learned.labels if base.learned else base.facts.centers)
+            summary = f"{count} classes{origin} in {time.perf_counter() - start:.2f} s."
             if base.facts.atlas_fit is not None:
                 summary += f" Atlas fit {base.facts.atlas_fit:.2f}."
             commit = partial(
-                document.commit, base, asked.lesson, keep_mask=asked.keep_mask, by_hand=drawn
+                document.commit,
+                base,
+                asked.lesson,
+                keep_mask=asked.keep_mask,
+                by_hand=drawn,
+                live=asked.live,
             )
             self.present(document, commit, summary, base.facts.warnings)
 

@@ -15,7 +15,7 @@ from napari_fcm.core.settings import Cleanup
 from napari_fcm.editing import tools
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.state import mask_of
-from napari_fcm.pipeline.recipe import key_of
+from napari_fcm.pipeline.model import Model
 from napari_fcm.pipeline.result import Result
 from napari_fcm.viewer.outputs import FIXES, LABELS, MASK
 from napari_fcm.widgets.segment.brushes import EXAMPLE, Brushes
@@ -23,6 +23,7 @@ from napari_fcm.widgets.segment.classes import ClassList
 from napari_fcm.widgets.segment.controller import Controller
 from napari_fcm.widgets.segment.plots import Histogram
 from napari_fcm.widgets.segment.previewing import Previewer
+from napari_fcm.widgets.segment.teaching import Teaching
 from napari_fcm.widgets.shared.parts import (
     checkbox,
     chooser,
@@ -33,7 +34,6 @@ from napari_fcm.widgets.shared.parts import (
     row,
     scrolling,
 )
-from napari_fcm.widgets.shared.source_form import VOLUME
 
 # Each action's name for the user, and its usual size.
 _CLEANUPS = {
@@ -80,16 +80,7 @@ class CorrectTab:
             "The tools then edit the mask, and the next run uses that.",
             guarded(self._edit_mask),
         )
-        learning = row(
-            button(
-                "Learn from examples", "Segment again, following the painted examples.", self.learn
-            ),
-            button(
-                "Learn from this slice",
-                "Take this corrected slice as the example for all others.",
-                self.learn_slice,
-            ),
-        )
+        self.teaching = Teaching(controller, self.brushes, previewer)
         classes = fold(
             "Add or merge classes",
             button(
@@ -107,11 +98,11 @@ class CorrectTab:
             "Your fixes and examples stay.",
             lambda: controller.revise(balance=(), merges=(), cleanup=()),
         )
-        self._for_labels = learning.native, classes, self.brushes.buttons[EXAMPLE].native
+        self._for_labels = self.teaching.native, classes, self.brushes.buttons[EXAMPLE].native
         self.native = scrolling(
             self.classes.native,
             *self.brushes.widgets,
-            learning,
+            self.teaching.native,
             self.histogram,
             row(
                 self.edit_mask,
@@ -149,11 +140,14 @@ class CorrectTab:
         for widget in self._for_labels:
             widget.setVisible(on_labels)
         self._reset.native.setVisible(base.recipe is not None)
-        self.histogram.native.setVisible(isinstance(result, Result))
-        if isinstance(result, Result):
-            self.histogram.show(result.model.fit, shown.classes)
+        model = result.model if isinstance(result, Result) else None
+        self.histogram.native.setVisible(isinstance(model, Model))
+        if isinstance(model, Model):
+            self.histogram.show(model.fit, shown.classes)
         elif (
-            base.result and not (base.stale or base.is_lazy) and self._replayed != weakref.ref(base)
+            base.result
+            and not (base.stale or base.is_lazy or base.learned)
+            and self._replayed != weakref.ref(base)
         ):
             self._fitter.cancel()
             self._timer.start(_SETTLED_MS)
@@ -208,6 +202,7 @@ class CorrectTab:
         result = self._controller.document.segmentation.base.result
         assert result is not None
         model = result.get().model.with_settings(self._controller.latest.recipe.settings)
+        assert isinstance(model, Model)
         self._drag_balance(borders.balance_for(model.fit, index, value))
 
     def _drag_balance(self, balance: tuple[float, ...]) -> None:
@@ -222,22 +217,6 @@ class CorrectTab:
             except InputError:
                 self._previewer.end_drag()
                 raise
-
-    def learn(self) -> None:
-        self._controller.document.sync()
-        if not self._controller.document.next_state.example_marks:
-            raise InputError(
-                "There are no examples yet. Press Examples, choose a class, and paint."
-            )
-        # The examples place the borders; an earlier balance would move them a second time.
-        self._controller.segment(balance=())
-
-    def learn_slice(self) -> None:
-        controller, document = self._controller, self._controller.document
-        in_view = key_of(document.source.slice_in_view(controller.viewer.dims))
-        lesson = tools.lesson(document.require_labels(), in_view)
-        controller.sources.scope.value = VOLUME
-        controller.segment(lesson, balance=())
 
     def add_class(self) -> None:
         document = self._controller.document

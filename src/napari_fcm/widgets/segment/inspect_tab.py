@@ -4,6 +4,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from napari_fcm.viewer import navigation
 from napari_fcm.viewer.outputs import STRUCTURES
 from napari_fcm.widgets.segment.brushes import Brushes
 from napari_fcm.widgets.segment.controller import Controller
+from napari_fcm.widgets.segment.objects_fold import ObjectsFold
 from napari_fcm.widgets.segment.view_controls import ViewControls
 from napari_fcm.widgets.shared.layer_box import LayerBox, is_marks
 from napari_fcm.widgets.shared.parts import Text, checkbox, fold, form, one_shot, row, scrolling
@@ -43,6 +45,13 @@ _SCORE_COLUMNS = {
 _MOST_VOXELS = 1 << 24  # of a large image, for what needs all its voxels at once
 _MOST_LISTED = 12
 _SETTLE_MS = 120  # lets a run of strokes or undos pass before anything is counted again
+
+
+type Then = Callable[[], object]
+
+
+def _nothing() -> None:
+    pass
 
 
 def _volume_columns(first: Row) -> dict[str, str]:
@@ -90,10 +99,12 @@ class InspectTab:
         )
         brushes.keys |= {".": lambda: self.step(1), ",": lambda: self.step(-1)}
 
-        def export(table: Table, name: str) -> Any:
-            return button(
-                "Export CSV", "Save this table, with all its columns.", lambda: table.export(name)
-            )
+        self.objects = ObjectsFold(controller, brushes)
+
+        def export(table: Table, name: str, renew: Callable[[Then], object]) -> Any:
+            """A table is measured again first, since the labels may have changed."""
+            write = partial(renew, lambda: table.export(name))
+            return button("Export CSV", "Save this table, with all its columns.", write)
 
         self.structures_fold = fold(
             "Brain structures",
@@ -104,14 +115,24 @@ class InspectTab:
                     "Show the structures in place of the tissues, or the reverse.",
                     self._swap,
                 ),
-                export(self.structures, "structures.csv"),
+                export(self.structures, "structures.csv", self._count),
             ),
+        )
+        self.regions_fold = fold(
+            "Connected regions",
+            row(
+                button("Measure", "List each connected region's size and boundary.", self.measure),
+                export(self.regions, "regions.csv", self.measure),
+            ),
+            self.region_counts,
+            self.regions,
         )
         self.native = scrolling(
             *self.views.widgets,
             self.volumes,
-            row(self.uncertainty, export(self.volumes, "volumes.csv")),
+            row(self.uncertainty, export(self.volumes, "volumes.csv", self._count)),
             self.structures_fold,
+            self.objects.native,
             row(
                 button(
                     "Previous doubt (,)", "Go to the doubtful region before.", lambda: self.step(-1)
@@ -123,23 +144,13 @@ class InspectTab:
                 ),
             ),
             self.doubts,
-            fold(
-                "Connected regions",
-                row(
-                    button(
-                        "Measure", "List each connected region's size and boundary.", self.measure
-                    ),
-                    export(self.regions, "regions.csv"),
-                ),
-                self.region_counts,
-                self.regions,
-            ),
+            self.regions_fold,
             fold(
                 "Score against a reference",
                 form(self.reference.box),
                 row(
                     button("Score", "Match the classes, and measure the agreement.", self.score),
-                    export(self.scores, "scores.csv"),
+                    export(self.scores, "scores.csv", self.score),
                 ),
                 self.summary,
                 self.scores,
@@ -162,10 +173,15 @@ class InspectTab:
         self._timer.start(_SETTLE_MS)
 
     def _recount(self) -> None:
-        if (document := self._controller.shown) is None:
+        if self._controller.shown is None:
             return self.volumes.fill([])
         if self._counter.busy:  # A first count of a large image must not start over for a stroke.
             return self._timer.start(_SETTLE_MS)
+        return self._count()
+
+    def _count(self, then: Then = _nothing) -> None:
+        document = self._controller.document
+        self._timer.stop()
         labels, scan, wanted = document.segmentation, document.work.scan, self.uncertainty.value
 
         def count() -> Job[tuple[Any, ...]]:
@@ -198,8 +214,9 @@ class InspectTab:
                     contrast_limits=(0, 1),
                     blending="additive",
                 )
+            then()
 
-        return self._counter.start(count(), show)
+        self._counter.start(count(), show)
 
     def _swap(self) -> None:
         document = self._controller.document
@@ -273,7 +290,7 @@ class InspectTab:
             f"Doubtful region {self._place + 1} of {len(self._doubtful)}, at the view's centre."
         )
 
-    def measure(self) -> None:
+    def measure(self, then: Then = _nothing) -> None:
         only = self._controller.document.source.slice_in_view(self._controller.viewer.dims)
 
         def table(shown: Segmentation, grid: Grid, box: Box) -> list[Row]:
@@ -305,10 +322,11 @@ class InspectTab:
             if len(rows) > self.regions.rowCount():
                 text += f" The largest {self.regions.rowCount()} show here; the export has all."
             self.region_counts.say(text)
+            then()
 
         self._compute("Measuring regions", table, show)
 
-    def score(self) -> None:
+    def score(self, then: Then = _nothing) -> None:
         if (layer := self.reference.layer) is None:
             raise InputError("Choose a reference layer first.")
         truth = self._controller.document.source.marks(layer, "reference")
@@ -316,6 +334,7 @@ class InspectTab:
         def show(scores: Scores) -> None:
             self.scores.fill_narrowly([asdict(each) for each in scores.classes], _SCORE_COLUMNS)
             self.summary.say(scores.summary())
+            then()
 
         self._compute("Scoring", lambda labels, _, box: score(labels.within(box), truth[box]), show)
 

@@ -13,8 +13,9 @@ from qtpy.QtWidgets import QFileDialog, QMenu, QTabWidget
 from napari_fcm.core.types import as_job
 from napari_fcm.pipeline.segment import announced
 from napari_fcm.pipeline.suggest import Suggestion, suggest_job
-from napari_fcm.viewer.outputs import prepare_labels_layers
+from napari_fcm.viewer.outputs import LABELS, prepare_labels_layers
 from napari_fcm.viewer.workspace import Workspace
+from napari_fcm.widgets.segment.brushes import EXAMPLE
 from napari_fcm.widgets.segment.controller import Controller
 from napari_fcm.widgets.segment.correct_tab import CorrectTab
 from napari_fcm.widgets.segment.filing import Filing
@@ -54,6 +55,13 @@ class SegmentPanel(Panel):
             "Segment", "Find the classes. Your fixes stay.", controller.segment
         )
         self.run_button.native.setStyleSheet("font-weight: bold; padding: 6px")
+        self.teach_button = button(
+            "Teach", "Paint examples of two or more classes, and see the result.", self._teach
+        )
+        self.teach_button.native.setStyleSheet("padding: 6px")
+        doubts = self.correct.teaching.doubt.native, self.inspect.uncertainty.native
+        for one, other in (doubts, doubts[::-1]):
+            one.toggled.connect(other.setChecked)
         self.suggest_button = button(
             "Suggest", "Try 2 to 10 classes, and take the best.", self._suggest
         )
@@ -70,7 +78,7 @@ class SegmentPanel(Panel):
             self.review_bar,
             top,
             self.offer,
-            row(self.run_button, self.previewer.checkbox),
+            row(self.run_button, self.teach_button, self.previewer.checkbox),
             self.status,
         )
         self.run_button.native.parent().layout().setStretch(0, 1)
@@ -153,6 +161,13 @@ class SegmentPanel(Panel):
             self.tabs.setTabEnabled(tab, shown)
         if shown != was_shown:
             self.tabs.setCurrentIndex(CORRECT if shown else OPTIONS)
+
+    def _teach(self) -> None:
+        if self.controller.document.target != LABELS:
+            self.correct.edit_mask.value = False
+        self.correct.brushes.take_up(EXAMPLE)
+        self.tabs.setCurrentIndex(CORRECT)
+        self.status.say("Choose a class in the list, and paint some of it.")
 
     def _suggest(self) -> None:
         scan, recipe = self.controller.asked()

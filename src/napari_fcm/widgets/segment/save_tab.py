@@ -58,7 +58,10 @@ class SaveTab:
         document = self._controller.shown
         base = document.segmentation.base if document else None
         self._has_field = bool(
-            base and base.recipe and base.recipe.settings.bias and not base.is_lazy
+            base
+            and base.recipe
+            and base.recipe.settings.bias
+            and not (base.is_lazy or base.learned)
         )
         self.corrected.visible = self._has_field
 
@@ -93,9 +96,10 @@ class SaveTab:
                 f"{fixes:,} voxels were labelled by hand in napari-fcm {facts.package_version}."
             )
         about = {"examples": len(recipe.examples), "fixes": fixes}
+        atlas, learned = facts.atlas_fit is not None, labels.base.learned is not None
         return self._copy(
             methods_paragraph(
-                recipe.settings, facts.package_version, **about, atlas=facts.atlas_fit is not None
+                recipe.settings, facts.package_version, **about, atlas=atlas, learned=learned
             )
         )
 

@@ -6,6 +6,7 @@ from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
 from psygnal import Signal
 
 from napari_fcm.core.errors import InputError
+from napari_fcm.core.lessons import Learned
 from napari_fcm.core.settings import AFTER_FIT, Settings, choices_of, group_of
 from napari_fcm.widgets.shared.parts import fold, form, narrow
 
@@ -96,6 +97,10 @@ class SettingsForm:
         }
         return self._settings.replace(**values)
 
+    @property
+    def model(self) -> Learned | None:
+        return self._settings.model
+
     def _edited(self, name: str) -> None:
         if self._showing:
             return
@@ -124,5 +129,6 @@ class SettingsForm:
             if group_of(name) != "main":
                 control.visible = self._applies(settings, name)
         self._centres.visible = isinstance(settings.init, tuple)
+        self.controls["n_classes"].enabled = settings.model is None
         self._showing = False
         self.changed.emit()

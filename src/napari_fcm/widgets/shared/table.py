@@ -13,6 +13,7 @@ from qtpy.QtWidgets import (
     QTableWidgetItem,
 )
 
+from napari_fcm.core.errors import InputError
 from napari_fcm.io.tables import Row, write_csv
 
 ROW_HEIGHT = 22
@@ -109,6 +110,8 @@ class Table(QTableWidget):
                 self.selectRow(place)
 
     def export(self, name: str) -> None:
+        if not self.records:
+            raise InputError("This table has no rows, so there is nothing to export.")
         path, _ = QFileDialog.getSaveFileName(self, "Export the table", name, "CSV (*.csv)")
         if path:
             write_csv(Path(path), self.records)

@@ -1,0 +1,1 @@
+"""Objects: parting those that touch, and measuring each."""
