@@ -23,6 +23,8 @@ QT_LIBRARIES=(
     libxcb-image0 libxcb-keysyms1 libxcb-randr0 libxcb-render-util0 libxcb-shape0 libxcb-xinerama0
     libdbus-1-3 libfontconfig1 fonts-dejavu-core
 )
+# pyjpegls, a DICOM decoder, has no build for this Python and is compiled.
+command -v c++ >/dev/null || install_packages g++
 
 has_display() { [ "$(uname)" != Linux ] || [ -n "${DISPLAY:-}${WAYLAND_DISPLAY:-}" ]; }
 

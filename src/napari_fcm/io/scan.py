@@ -72,7 +72,8 @@ class Scan:
         inputs = Inputs.of(
             channels, mask=mask, spacing=grid.spacing, channel_axis=0, frame_axes=frames
         )
-        return replace(inputs, unit=grid.unit, oriented=grid.oriented)
+        sized = grid.unit is not None or set(grid.spacing) != {1}
+        return replace(inputs, unit=grid.unit, sized=sized, oriented=grid.oriented)
 
     def as_labels(self) -> Any:
         """The first channel; or for a picture in colour, a number per colour, with black as 0."""

@@ -43,6 +43,7 @@ class Inputs:
     spacing: tuple[float, ...]
     frame_axes: tuple[int, ...]
     unit: str | None = None  # of the spacing
+    sized: bool = False  # whether the spacing was given, and is not just 1 for lack of it
     oriented: bool = False  # whether a file says that the last axes run along I, P and L
     heads: Heads | None = None  # once the atlas is registered, and is to give priors
     notes: tuple[str, ...] = ()  # what the user should know of that
@@ -88,7 +89,9 @@ class Inputs:
         steps = np.ones(len(shape))
         given = slice(None) if np.size(spacing) == len(shape) else within  # type: ignore[arg-type]
         steps[given] = as_spacing(spacing, len(steps[given]))
-        inputs = cls(channels, mask, tuple(steps.tolist()), tuple(sorted(frames)))
+        inputs = cls(
+            channels, mask, tuple(steps.tolist()), tuple(sorted(frames)), sized=spacing is not None
+        )
         if len(inputs.space_axes) > 3:
             raise InputError(
                 f"An image of shape {shape} has more than three axes of space. Say which axis "
@@ -107,7 +110,13 @@ class Inputs:
             frame_axes=frames,
         )
         unit = self.unit if spacing is None else None
-        return replace(self, spacing=layout.spacing, frame_axes=layout.frame_axes, unit=unit)
+        return replace(
+            self,
+            spacing=layout.spacing,
+            frame_axes=layout.frame_axes,
+            unit=unit,
+            sized=self.sized or spacing is not None,
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -45,8 +45,8 @@ def zoom_of(inputs: Inputs, spacing: Sequence[float], unit: str | None) -> Array
             "of space. Teach it on such an image."
         )
     zoom, theirs = np.ones(3), inputs.frame_spacing[-count:]
-    sizes = (spacing, unit), (theirs, inputs.unit)
-    if all(own_unit or set(steps) != {1} for steps, own_unit in sizes):  # Both are known.
+    in_pixels = unit is None and set(spacing) == {1}  # which says nothing of a size in a unit
+    if inputs.sized and not (in_pixels and inputs.unit):
         zoom[-count:] = np.divide(spacing, theirs)
         zoom[-count:] *= MILLIMETRES[unit] / MILLIMETRES[inputs.unit] if unit and inputs.unit else 1
     if (factor := float(np.maximum(zoom, 1 / zoom).max())) > _MOST_ZOOM:

@@ -36,13 +36,15 @@ def mix_rows(
 def mix_columns(
     source: Array, index: Array, weights: Array, first: int, stop: int, out: Array
 ) -> None:
-    """Weighted sums along the last of two axes, for a range of the first."""
+    """Weighted sums along the last of two axes, for a range of the first. Each tap is a row."""
+    n = out.shape[1]
     for row in range(first, stop):
-        for at in range(len(index)):
-            total = ZERO
-            for tap in range(index.shape[1]):
-                total += weights[at, tap] * source[row, index[at, tap]]
-            out[row, at] = total
+        values, target = span(source, (row, 0), source.shape[1]), span(out, (row, 0), n)
+        fill(target, ZERO)
+        for tap in range(len(index)):
+            places, shares = span(index, (tap, 0), n), span(weights, (tap, 0), n)
+            for i in range(n):
+                target[i] += shares[i] * values[places[i]]
 
 
 @helper

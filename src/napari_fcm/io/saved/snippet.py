@@ -43,7 +43,7 @@ def python_for(work: Work) -> str:
     )
     values: dict[str, Any] = {
         "channel_axis": 0,
-        "spacing": inputs.spacing,
+        **({"spacing": inputs.spacing} if inputs.sized else {}),
         **({"n_classes": step.settings.n_classes} if base.learned else {}),
         **state.labels.classes.written_into(step.settings).overrides(),
     }

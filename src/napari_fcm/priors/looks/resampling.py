@@ -23,7 +23,7 @@ def tent(centres: Array, width: float) -> Taps:
 def _mixed_along(rows: Array, axis: int, taps: Taps) -> Array:
     shape = rows.shape
     index, weights = taps[0].clip(0, shape[axis] - 1), np.ascontiguousarray(taps[1], np.float32)
-    index = np.ascontiguousarray(index, np.uintp if axis == rows.ndim - 1 else np.intp)
+    index = np.ascontiguousarray(index, np.intp)
     out = np.empty((*shape[:axis], len(index), *shape[axis + 1 :]), np.float32)
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     source: Array
@@ -31,6 +31,7 @@ def _mixed_along(rows: Array, axis: int, taps: Taps) -> Array:
     if axis == rows.ndim - 1:
         source, target = rows.reshape(outer, -1), out.reshape(outer, -1)
         mix, parts = looks.mix_columns, chunks(outer, 1 + 2 * PIECE // len(index))
+        index, weights = np.array(index.T, np.uint32, order="C"), weights.T.copy()
     else:
         source, target = rows.reshape(outer, -1, inner), out.reshape(outer, -1, inner)
         mix, parts = looks.mix_rows, chunks(outer * len(index), 1 + 4 * PIECE // inner)

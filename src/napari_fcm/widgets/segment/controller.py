@@ -36,6 +36,7 @@ from napari_fcm.widgets.shared.settings_form import SettingsForm
 from napari_fcm.widgets.shared.source_form import SourceForm
 
 _STROKE_POLL_MS = 30
+_LIVE_PATIENCE = 0.15  # seconds; a repaint holds the interpreter's lock, and would slow the run
 
 
 class _Pending(NamedTuple):
@@ -267,7 +268,9 @@ class Controller:
             )
             self.present(document, commit, summary, base.facts.warnings)
 
-        self.worker.start(_run_job(asked, document.next_state, under), done)
+        self.worker.start(
+            _run_job(asked, document.next_state, under), done, patience=_LIVE_PATIENCE * asked.live
+        )
 
     def edit(
         self, job: Job[Edits], then: Callable[[Segmentation], Segmentation] = lambda each: each

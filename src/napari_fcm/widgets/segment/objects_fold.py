@@ -20,7 +20,7 @@ from napari_fcm.widgets.shared.table import Table
 SPLIT, JOIN = "Split", "Join"
 _SETTLE_MS = 200  # lets a run of strokes pass before the objects are found again
 _MOST_CLASSES = 300
-_COLUMNS = {"id": "ID", "size": "Size", "roundness": "Round", "mean_1": "Mean"}
+_COLUMNS = {"id": "ID", "y": "y", "x": "x", "size": "Size", "roundness": "Round", "mean_1": "Mean"}
 
 
 class ObjectsFold:
