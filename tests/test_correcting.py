@@ -89,7 +89,8 @@ def test_any_labels_layer_opens_and_can_be_cleaned_up(window, flat):
     window.panel.layers_menu.parent().aboutToShow.emit()
     window.panel.layers_menu.actions()[0].trigger()
     window.settle()
-    window.click("All classes")
+    window.panel.correct.shaping.all_classes.value = True
+    window.click("Clean up")
     assert window.document.work.names == {700: "Cell"} and np.array_equal(layer.data, theirs)
     assert np.argwhere(window.labels.data != theirs).tolist() == [[40, 40]]
 
@@ -113,7 +114,7 @@ def test_the_mask_takes_the_same_tools_and_is_saved_and_recovered(window, flat, 
     tifffile.imwrite(path, flat.image)
     window.open(path)
     window.segment()
-    window.panel.correct.clean(None)
+    window.panel.correct.shaping.clean(None)
     window.settle()
     window.panel.correct.edit_mask.value = True
     mask = window.document.outputs.get(MASK)
@@ -208,14 +209,15 @@ def test_a_large_image_has_the_tools_and_tables_and_survives_saving_over_itself(
     window.open(tmp_path / "a_settings.json")
     automatic, inspect = np.asarray(window.labels.data), window.panel.inspect
     window.click("Add a hand-drawn class")
-    window.click("Smart fix")
+    window.click("Outline")
     window.drag((5, 15, 15))
+    window.click("Accept")
     window.click("Fix brush")
     window.drag((5, 3, 3), (5, 3, 25))
     painted = np.asarray(window.labels.data)
     assert painted[5, 15, 15] == 4 and (painted[5, 3, 3:26] == 4).all()
     inspect.uncertainty.value = True
-    for action in ("Measure", "Next doubt (.)", "Three planes"):
+    for action in ("Measure", "Next doubt (.)", "Four views", "Four views"):
         window.click(action)
     assert sum(row["voxels"] for row in inspect.regions.records) == painted.size
     wait_until(lambda: "a uncertainty" in window.viewer.layers)

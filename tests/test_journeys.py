@@ -47,8 +47,9 @@ def test_a_scan_from_opening_to_a_corrected_table_by_mouse_and_keys(window, tmp_
     assert 24 <= z < 31 and 81 <= y < 93 and 44 <= x < 56
 
     window.click("Add a hand-drawn class")
-    window.click("Smart fix")
+    window.click("Outline")
     window.drag((z, y, x))
+    window.key(Qt.Key.Key_Return)
     assert (labels.data[lesion] == 4).mean() > 0.9 and (labels.data == 4).sum() < 1.1 * labels.data[
         lesion
     ].size

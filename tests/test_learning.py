@@ -78,6 +78,21 @@ def test_a_hand_drawn_class_is_taught_and_an_unpainted_one_stays_empty(flat):
     assert result.warnings == () and result.learned.labels == (1, 2, 4)
 
 
+@pytest.mark.parametrize("others", ["empty", "many"])
+def test_channels_that_add_nothing_do_no_harm(others):
+    (image, truth), rng = cells(0), np.random.default_rng(0)
+    extra = [0 * image] * 3 if others == "empty" else image + rng.normal(size=(20, *image.shape))
+    result = fcm.segment(np.stack([image, *extra]), channel_axis=0, examples=strokes(truth))
+    assert (result.labels == truth).mean() > 0.99
+
+
+def test_a_model_without_a_voxel_size_is_never_resampled():
+    image, truth = cells(0)
+    model = fcm.learn(image, strokes(truth))
+    plain, sized = (fcm.segment(image, model=model, spacing=each) for each in (None, 0.1))
+    assert np.array_equal(plain.memberships, sized.memberships)
+
+
 def test_examples_are_learn_on_that_image(model):
     image, truth = cells(0)
     examples = strokes(truth)
@@ -245,7 +260,7 @@ def test_refusals(model, solid):
     in_3d = fcm.learn(solid.image, solid.truth)
     for call, cause in [
         (lambda: fcm.segment(np.stack([image] * 3), channel_axis=0, model=model), "1 channel"),
-        (lambda: fcm.segment(image, 3, model=model), "has 2 classes"),
+        (lambda: fcm.segment(solid.image, 2, model=in_3d), "has 3 classes"),
         (lambda: fcm.segment(image, model=model, spacing=500), "voxel size"),
         (lambda: fcm.segment(image, model=in_3d), "taught in 3D"),
         (lambda: fcm.segment(image, model="cells.fcm"), "load_model"),

@@ -278,7 +278,8 @@ def test_classes_can_be_named_hidden_merged_and_cleaned(window):
     correct.classes.table.item(0, 2).setText("Pore")
     correct.classes.table.item(1, 0).setCheckState(Qt.CheckState.Unchecked)
     assert labels.features["name"].tolist()[0] == "Pore" and labels.get_color(2)[3] == 0
-    window.click("All classes")
+    window.panel.correct.shaping.all_classes.value = True
+    window.click("Clean up")
     assert (labels.data == phantom.truth).mean() > 0.98 > (noisy == phantom.truth).mean()
     correct.brushes.pick(3)
     window.click("Merge chosen class into")
@@ -302,21 +303,13 @@ def test_inspecting(window, head):
     labels, inspect, viewer = window.segment(), window.panel.inspect, window.viewer
     window.panel.tabs.setCurrentIndex(2)
     for name, order, letters in (
-        ("Sagittal", (2, 0, 1), "top S   bottom I   left A"),
-        ("Axial", (0, 1, 2), "top A   bottom P   left R"),
+        ("Sagittal", (2, 0, 1), "SIAP"),
+        ("Axial", (0, 1, 2), "APRL"),
     ):
         window.click(name)
-        assert viewer.dims.order == order and letters in viewer.canvas.overlays["text"].text
-    window.click("Three planes")
-    QTest.qWait(50)
-    coronal = inspect.views.planes.views[1]
-    area = coronal.picture_area()
-    QTest.mouseClick(
-        coronal, LEFT, PLAIN, (area.center() - type(area.center())(0, area.height() / 4)).toPoint()
-    )
-    assert viewer.dims.current_step[0] == pytest.approx(20, abs=1)
+        assert viewer.dims.order == order and window.panel.views.marks.sides == tuple(letters)
     viewer.cursor.position = labels.data_to_world(np.argwhere(truth.data == 3)[90_000])
-    assert inspect.views.under_cursor.text().startswith("White matter")
+    assert " mm · " in (text := window.panel.views.under_cursor.text()) and "· White matter" in text
     window.click("Class in 3D")
     assert viewer.dims.ndisplay == 3 and [
         layer.name for layer in viewer.layers if layer.visible
@@ -444,7 +437,7 @@ def test_corrections_made_during_a_run_add_up(window, flat):
     correct = window.panel.correct
     correct.classes.sliders[1].setValue(20)
     correct.classes.sliders[3].setValue(40)
-    correct.clean(None)
+    correct.shaping.clean(None)
     correct.classes.table.item(0, 2).setText("Pore")
     window.settle()
     settings, name = window.settings, window.document.work.names[1]

@@ -34,7 +34,7 @@ def test_python_the_panel_the_shell_batch_and_blocks_agree(
     labels, correct = window.segment(method="fcm_s1", alpha="0.5"), window.panel.correct
     assert isinstance(labels.data, np.ndarray) != in_blocks
     correct.classes.sliders[2].setValue(15)
-    correct.clean(None)
+    correct.shaping.clean(None)
     window.settle()
     settings = {
         "method": "fcm_s1",

@@ -158,7 +158,7 @@ def test_any_change_in_the_panel_is_kept_from_a_cohort_and_a_fresh_save(
     correct = window.panel.correct
     {
         "balance": lambda: correct.classes.sliders[1].setValue(90),
-        "clean-up": lambda: correct.clean(None),
+        "clean-up": lambda: correct.shaping.clean(None),
         "merge": lambda: (correct.brushes.pick(3), correct.merge()),
         "name": lambda: correct.classes.table.item(0, 2).setText("Pore"),
         "method": lambda: window.segment(method="flicm"),

@@ -123,7 +123,7 @@ def test_doubtful_regions_are_blobs_and_not_borders(planted):
 
 
 @pytest.mark.parametrize("number", range(1, 11))
-def test_one_smart_fix_takes_a_blob_and_little_else(planted, number):
+def test_one_point_takes_a_blob_and_little_else(planted, number):
     image, blobs, head = planted
     blob = blobs == number
     inside = blob[fcm.similar_region(image, ndimage.center_of_mass(blob), 10, head.spacing)]
@@ -131,7 +131,7 @@ def test_one_smart_fix_takes_a_blob_and_little_else(planted, number):
     assert (~inside).sum() < 0.1 * blob.sum()
 
 
-def test_smart_fix_stays_within_its_radius_in_mm():
+def test_a_similar_region_stays_within_its_radius_in_mm():
     z, y, x = fcm.similar_region(np.zeros((21, 41, 41)), [(10, 20, 20)], 6, (3, 1, 1))
     assert (np.ptp(z), np.ptp(y), np.ptp(x)) == (4, 12, 12)
 

@@ -130,3 +130,47 @@ def test_objects_are_counted_split_joined_saved_and_exported(window, tmp_path, m
     window.click("Save")
     again = fcm.open_segmentation(tmp_path / "out" / "a_settings.json").save(tmp_path / "again")
     assert np.array_equal(tifffile.imread(again.with_name("a_objects.tif")), numbers())
+
+
+def test_a_class_that_is_added_while_several_images_teach_keeps_its_number_and_name(window):
+    window.panel.correct.teaching.pooled.value = True
+    for seed in (4, 5):
+        window.viewer.add_image(cells(seed)[0])
+        window.click("Teach")
+        if seed == 4:
+            window.document.edit(LABELS, tools.with_class(window.document.segmentation, 1, "Field"))
+        paint(window, strokes(cells(seed)[1]))
+    window.document.edit(LABELS, tools.with_class(window.document.segmentation, 4, "Dirt"))
+    for row in (3, 5):
+        paint(window, 4 * (np.arange(128) == row)[:, None] * np.ones(144, int))
+        assert (window.labels.data[row] == 4).all()
+    assert window.document.work.names == {1: "Field", 2: "Class 2", 3: "Class 3", 4: "Dirt"}
+
+
+def test_the_counted_class_follows_a_new_numbering(window):
+    window.viewer.add_image(picture(discs()))
+    window.segment(n_classes=2)
+    window.click("Count")
+    window.segment(n_classes=3)
+    assert window.document.state.counting.label == 3
+    assert len(window.panel.inspect.objects.table.records) == 6
+
+
+def test_another_slice_and_saved_drafts_are_taught_too(window, tmp_path):
+    images, truths = map(np.array, zip(*(cells(seed) for seed in range(4)), strict=True))
+    tifffile.imwrite(tmp_path / "a.tif", images, photometric="minisblack", metadata={"axes": "ZYX"})
+    tifffile.imwrite(
+        tmp_path / "b.tif", images[::-1], photometric="minisblack", metadata={"axes": "ZYX"}
+    )
+    window.open(tmp_path / "a.tif")
+    window.panel.sources.scope.value = "This slice"
+    window.segment()
+    paint(window, strokes(3 - truths[0]) * (np.arange(4) == 0)[:, None, None])
+    saved = window.document.work.save(tmp_path / "drafts")
+    window.viewer.dims.set_current_step(0, 3)
+    assert (window.segment().data[3] == 3 - truths[3]).mean() > 0.98
+    done = run(
+        "segment", tmp_path / "b.tif", "--settings", saved, "--classes", 2, "--out", tmp_path
+    )
+    assert done.code == 0, done.text
+    assert (tifffile.imread(tmp_path / "b_labels.tif") == 3 - truths[::-1]).mean() > 0.98

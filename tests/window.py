@@ -29,7 +29,10 @@ def pause(seconds):
 
 def click(panel, text):
     (button,) = (each for each in panel.native.findChildren(QPushButton) if each.text() == text)
-    inner, parent = button, button.parent()
+    inner, parent, correct = button, button.parent(), getattr(panel, "correct", None)
+    for tool, options in correct.options.items() if correct else ():
+        if options.isAncestorOf(button) and options.isHidden():
+            click(panel, tool or correct.brushes.tool)
     while parent is not None:  # Bring it into view first, as a user would have to.
         if isinstance(parent, QCollapsible):
             parent.expand(animate=False)
@@ -67,7 +70,7 @@ class Window:
         return self.panel.status.text.text()
 
     def settle(self):
-        panel = self.panel
+        panel, four = self.panel, self.panel.views.four_up
         QApplication.processEvents()
         wait_until(
             lambda: (
@@ -76,6 +79,7 @@ class Window:
                     or panel.previewer.busy
                     or panel.filing.busy
                     or panel.inspect.objects.busy
+                    or (four and four.busy)
                 )
             )
         )
@@ -118,8 +122,21 @@ class Window:
         QTest.mouseRelease(native, LEFT, PLAIN, pixels[-1])
         self.settle()
 
+    def drag_in(self, normal, *indices, button=LEFT, modifier=PLAIN):
+        """In one of the four views' planes."""
+        plane = self.panel.views.four_up.planes[normal]
+        first, *rest = (plane.pixel_at(plane.place_of(index)).toPoint() for index in indices)
+        QTest.mousePress(plane, button, modifier, first)
+        for pixel in rest:
+            QTest.mouseMove(plane, pixel)
+        QTest.mouseRelease(plane, button, modifier, [first, *rest][-1])
+        self.settle()
+
     def key(self, key, modifier=PLAIN):
-        QTest.keyClick(self.canvas.native, key, modifier)
+        four = self.panel.views.four_up
+        QTest.keyClick(
+            four.planes[0] if four and four.isVisible() else self.canvas.native, key, modifier
+        )
         self.settle()
 
     def undo(self):

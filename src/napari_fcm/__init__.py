@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from napari_fcm.analysis.doubt import doubtful_regions, uncertainty
-from napari_fcm.analysis.lookalike import similar_region
+from napari_fcm.analysis.interpolation import interpolate
 from napari_fcm.analysis.regions import regions
 from napari_fcm.analysis.scores import score
 from napari_fcm.batch.blocks import segment_blocks
@@ -18,6 +18,7 @@ from napari_fcm.pipeline.brains import brain_mask
 from napari_fcm.pipeline.compare import compare
 from napari_fcm.pipeline.learning import learn
 from napari_fcm.pipeline.objects import object_table, objects
+from napari_fcm.pipeline.outlining import outline, similar_region
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.segment import segment
 from napari_fcm.pipeline.suggest import suggest_classes
@@ -32,11 +33,13 @@ __all__ = [
     "brain_mask",
     "compare",
     "doubtful_regions",
+    "interpolate",
     "learn",
     "load_model",
     "object_table",
     "objects",
     "open_segmentation",
+    "outline",
     "read",
     "regions",
     "score",

@@ -30,7 +30,7 @@ from napari_fcm.io.models import load_model
 from napari_fcm.io.saved.record import Record, read_record
 from napari_fcm.io.saved.saving import Options
 from napari_fcm.io.saved.summary import mixed_versions, records
-from napari_fcm.io.scan import Choices
+from napari_fcm.io.scan import Choices, Scan
 from napari_fcm.io.tables import Row, write_csv
 from napari_fcm.pipeline.compare import compare_job
 from napari_fcm.pipeline.recipe import Pass
@@ -121,6 +121,13 @@ def _run[Out](job: Job[Out]) -> Out:
         return finish(job, show)
 
 
+def _placed(scan: Scan, path: Path, name: str) -> Any:
+    labels, notes = scan.placed(fcm.read(path), name)
+    for note in notes:
+        _messages.print(note)
+    return labels
+
+
 def _print_table(rows: list[Row], csv: Path | None, inputs: list[Path | None]) -> None:
     table = Table(*rows[0], box=None)
     for row in rows:
@@ -157,8 +164,11 @@ def segment(
     ] = None,
     channel: Annotated[
         list[str] | None,
-        typer.Option(help="A co-registered image to add as a channel, or a pattern."),
+        typer.Option(help="Another contrast to add as a channel, or a pattern."),
     ] = None,
+    align: Annotated[
+        bool, typer.Option("--align", help="Move each --channel rigidly to fit the image.")
+    ] = False,
     slices: Annotated[bool, typer.Option("--slices", help="Fit every slice on its own.")] = False,
     voxel_size: Annotated[
         str | None, typer.Option(help="For files without one: z,y,x or y,x, such as 2,0.5,0.5.")
@@ -192,6 +202,7 @@ def segment(
     if corrected and not settings.bias:
         raise typer.BadParameter("--corrected needs --bias, or a preset that has it")
     choices = record.layout if record else Choices()
+    choices = choices.model_copy(update={"align": align or choices.align})
     if voxel_size:
         try:
             size = {"voxel_size": voxel_size.split(","), "unit": unit.replace("u", "µ")}
@@ -221,12 +232,12 @@ def segment(
 @app.command()
 def score(
     labels: Annotated[Path, typer.Argument(help="The labels to judge.")],
-    reference: Annotated[Path, typer.Argument(help="The true labels, on the same grid.")],
+    reference: Annotated[Path, typer.Argument(help="The true labels.")],
     csv: Csv = None,
 ) -> None:
     """Score labels against a reference, per class."""
     ours = fcm.read(labels)
-    scores = fcm.score(ours.as_labels(), ours.aligned(fcm.read(reference), "reference"))
+    scores = fcm.score(ours.as_labels(), _placed(ours, reference, "reference"))
     _print_table([asdict(each) for each in scores.classes], csv, [labels, reference])
     typer.echo(scores.summary())
 
@@ -244,8 +255,8 @@ def compare(
 ) -> None:
     """Run several methods on one image, and list their scores and times."""
     settings, scan = _settings(settings_file, overrides)[0], fcm.read(image)
-    inputs = scan.inputs(mask and scan.aligned(fcm.read(mask), "mask"))
-    truth = None if reference is None else scan.aligned(fcm.read(reference), "reference")
+    inputs = scan.inputs(mask and _placed(scan, mask, "mask"))
+    truth = None if reference is None else _placed(scan, reference, "reference")
     names = list(METHODS) if methods == "all" else methods.replace(",", " ").split() or [methods]
     found = _run(compare_job(inputs, settings, names, truth))
     _print_table([each.row() for each in found], csv, [image, mask, reference, settings_file])

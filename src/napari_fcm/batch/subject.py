@@ -18,7 +18,7 @@ from napari_fcm.io import files
 from napari_fcm.io.saved.destination import Destination
 from napari_fcm.io.saved.foreign import RESAMPLED
 from napari_fcm.io.saved.identity import content_hash
-from napari_fcm.io.saved.marks import has_examples
+from napari_fcm.io.saved.marks import stored_names
 from napari_fcm.io.saved.opening import saved_work
 from napari_fcm.io.saved.record import Record
 from napari_fcm.io.saved.saving import Options, save_job
@@ -95,13 +95,24 @@ def _replayed(subject: Subject, plan: Plan, whole: Scan) -> Job[tuple[Scan, Stat
 def _taught(plan: Plan) -> Job[Pass]:
     """The plan's pass for an image without examples, with what those of the saved work taught."""
     step = plan.step
-    if plan.replay is None or not step.settings.numbers_like(plan.replay[0].settings):
+    if (
+        plan.replay is None
+        or step.settings.model
+        or step.settings.preset != plan.replay[0].settings.preset
+    ):
         return step
     (record, path), lesson = plan.replay, plan.replay[0].lesson
-    if not (lesson or record.settings.model) and has_examples(path.parent / str(record.marks)):
-        work = yield from saved_work(path, [], insist=True)  # Format 1 has only the examples.
-        replay = work.state.labels.base.result
-        lesson = (yield from replay.job()).model.lesson if replay else None
+    stored = stored_names(path.parent / str(record.marks))
+    # Examples that were painted since the run have taught nothing yet, nor have those of format 1.
+    if "draft_examples" in stored or ("examples" in stored and not lesson):
+        work = yield from saved_work(path, [])
+        known = work.state.labels.base.recipe or Recipe(record.passes)
+        lesson = yield from replace(known, examples=work.state.example_marks).lesson(work.scan)
+    if lesson and lesson.borders and not step.settings.numbers_like(record.settings):
+        raise InputError(
+            "The borders in the settings file were taught for its own class count and order. "
+            "Leave those as they are."
+        )
     return step.using(step.settings.taught(lesson))
 
 
@@ -109,16 +120,21 @@ def _segmented(subject: Subject, plan: Plan, sha256: str) -> Job[tuple[Scan, Sta
     whole = files.read(subject.image)
     # A size that was entered for other files must not overrule this file's own.
     scan = whole.chosen(
-        Choices(channels=plan.choices.channels) if whole.grid.unit else plan.choices
+        plan.choices.model_copy(update={"voxel_size": None, "unit": None})
+        if whole.grid.unit
+        else plan.choices
     )
     if plan.replay and (plan.replays(sha256) or content_hash(scan) == plan.replay[0].image_sha256):
         scan, state, recipe = yield from _replayed(subject, plan, whole)
     else:
         state, recipe = State.blank(scan.channels[0]), Recipe(((yield from _taught(plan)),))
     if subject.extra_channels:
-        scan = scan.with_channels([files.read(path) for path in subject.extra_channels])
+        scan = scan.with_channels(
+            [files.read(path) for path in subject.extra_channels], align=plan.choices.align
+        )
     if subject.mask:
-        mask = scan.aligned(files.read(subject.mask), "mask")
+        mask, notes = scan.placed(files.read(subject.mask), "mask")
+        scan = replace(scan, notes=(*scan.notes, *notes))
         recipe = replace(
             recipe, mask=as_mask(mask) if isinstance(mask, np.ndarray) else abs(mask) > 0.5
         )
@@ -136,9 +152,9 @@ def _segmented(subject: Subject, plan: Plan, sha256: str) -> Job[tuple[Scan, Sta
 def _request(subject: Subject, plan: Plan, sha256: str) -> str:
     """A hash of everything that the files of a result follow from."""
     marks = [subject.mask, *subject.extra_channels]
-    if plan.replay and plan.replays(sha256):
-        saved, path = plan.replay
-        beside = [path.parent / name for name in (saved.marks, saved.labels) if name]
+    if plan.replay:
+        (saved, path), own = plan.replay, plan.replays(sha256)
+        beside = [path.parent / name for name in (saved.marks, own and saved.labels) if name]
         marks += [each for each in beside if each.exists()]
     asked = (
         plan.step.model_dump_json(),

@@ -83,6 +83,12 @@ class ClassTable:
         own = self.of_looks({label: (name or self.name(label), color or self.color_of(label))})
         return ClassTable(self.including([label]).labels, {**self.looks, **own.looks})
 
+    def completed_by(self, others: Iterable[ClassTable]) -> ClassTable:
+        """With the others' looks for the classes that have none here."""
+        tables = [*others, self]
+        own = {k: looks for each in tables for k, looks in each.looks.items() if looks != _PLAIN}
+        return ClassTable(self.labels, {**self.looks, **own})
+
     def naming(self, model: Learned) -> Learned:
         labels = range(1, model.labels[-1] + 1)
         return model.named(tuple(map(self.name, labels)), tuple(map(self.color_of, labels)))

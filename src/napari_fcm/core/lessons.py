@@ -56,6 +56,7 @@ class Learned(Frozen):
     class_names: tuple[str, ...] = ()
     class_colors: tuple[Colour, ...] = ()
     spacing: tuple[PositiveFloat, ...] = Field(min_length=1, max_length=3)
+    sized: bool  # whether the spacing was given
     unit: Literal["nm", "µm", "mm", "cm", "m"] | None
     levels: int = Field(ge=TEXTURES, le=8)
     edge: PositiveFloat  # the squared difference between neighbours that counts as an edge

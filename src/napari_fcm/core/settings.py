@@ -206,11 +206,15 @@ class Settings(Frozen):
             return given
         given = _spelled_plainly(given)
         preset = PRESETS.get(str(given.get("preset")), {})
-        preset = preset | _given_by(given.get("model"))
         if given.get("n_classes", preset.get("n_classes")) != preset.get("n_classes"):
             preset = {name: value for name, value in preset.items() if name not in _PER_CLASS}
         method = METHODS.get(str(given.get("method", "adaptive")))
-        return {**(method.defaults if method else {}), **preset, **given}
+        return {
+            **(method.defaults if method else {}),
+            **preset,
+            **_given_by(given.get("model")),
+            **given,
+        }
 
     @field_validator("preset", "method")
     @classmethod
@@ -229,7 +233,7 @@ class Settings(Frozen):
                 and (value or name == "init")
             ):
                 raise ValueError(f"{name} has {len(value)} entries for {self.n_classes} classes")
-        if self.model and (highest := self.model.labels[-1]) != self.n_classes:
+        if self.model and (highest := self.model.labels[-1]) > self.n_classes:
             raise ValueError(f"The model has {highest} classes, not {self.n_classes}")
         if self.borders and len(self.borders.centres) != self.n_classes:
             raise ValueError(f"borders does not have {self.n_classes} classes")
@@ -253,15 +257,16 @@ class Settings(Frozen):
         changes = _spelled_plainly(changes)
         if changes.get("preset", self.preset) != self.preset:
             return self.of(**changes)
-        if (count := _given_by(changes.get("model")).get("n_classes")) is not None:
-            changes.setdefault("n_classes", count)
+        is_new_model = changes.get("model") not in (None, self.model)
+        if is_new_model:
+            changes.setdefault("n_classes", _given_by(changes["model"]).get("n_classes"))
         fixed = {name: getattr(self, name) for name in ("preset", "method", "n_classes", "model")}
         inherited = self.of(**fixed)
         own = {name: value for name, value in self if value != getattr(inherited, name)}
         if changes.get("n_classes", self.n_classes) != self.n_classes:
             stale = (*_PER_CLASS, "cleanup", *(("init",) if isinstance(self.init, tuple) else ()))
             own = {name: value for name, value in own.items() if name not in stale}
-        if changes.get("model") not in (None, self.model):  # Its classes are other ones.
+        if is_new_model:  # Its classes are other ones.
             own = {name: value for name, value in own.items() if name not in _PER_CLASS}
         return self.of(**{**fixed, **own, **changes})
 
@@ -269,14 +274,15 @@ class Settings(Frozen):
         """These settings, with what examples taught under them, for images that have none."""
         if lesson is None or lesson.model is None:
             return self.replace(borders=lesson.borders) if lesson else self
-        count = lesson.model.labels[-1]
+        count = max(self.n_classes, lesson.model.labels[-1])
         return self.replace(
             model=lesson.model.named(self.class_names, self.class_colors),
+            n_classes=count,
             class_names=None,
             class_colors=None,
             balance=self.balance and (*self.balance, *(0,) * count)[:count],
-            merges=[pair for pair in self.merges if max(pair) <= count],
-            cleanup=[step for step in self.cleanup if (step.label or 0) <= count],
+            merges=self.merges,
+            cleanup=self.cleanup,
         )
 
     def overrides(self) -> dict[str, Any]:

@@ -49,6 +49,10 @@ class Segmentation:
         gone = dict(self.base.recipe.settings.merges) if self.base.recipe else {}
         return [label for label in self.classes.labels if label not in gone]
 
+    def is_refined(self, *labels: int | None) -> bool:
+        """Whether a change to these classes goes into the settings. Otherwise it makes fixes."""
+        return bool(self.fitted) and not self.base.stale and {*labels} <= {None, *self.fitted}
+
     def label_of(self, fixes: Array) -> Array:
         labels = np.maximum(fixes, 0)
         return merged(labels, self.base.recipe.settings) if self.base.recipe else labels

@@ -87,13 +87,17 @@ class State:
 
     def rebased(self, base: Base) -> State:
         """The user's work over a new base."""
-        labels, moves, detours = succeeded(self.labels, self.example_marks, self.detours, base)
+        labels, drawn, moves, detours = succeeded(
+            self.labels, self.example_marks, self.detours, base
+        )
         examples = Segmentation(
-            self.examples.base, labels.classes, moved(self.example_marks, moves)
+            self.examples.base, labels.classes, moved(self.example_marks, drawn)
         )
         counting = self.counting
-        if counting and counting.label in moves:
-            counting = counting.model_copy(update={"label": moves[counting.label]})
+        if counting:
+            label = moves.get(counting.label, counting.label)
+            is_left = label in labels.classes.labels
+            counting = counting.model_copy(update={"label": label}) if is_left else None
         return replace(self, labels=labels, examples=examples, detours=detours, counting=counting)
 
     def after_run(self, base: Base, *, keep_mask: bool) -> State:

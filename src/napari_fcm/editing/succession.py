@@ -148,8 +148,8 @@ def _classes(old: Segmentation, settings: Settings, moves: Moves, drawn: Moves) 
 
 def succeeded(
     old: Segmentation, examples: Edits, detours: tuple[Detour, ...], base: Base
-) -> tuple[Segmentation, Moves, tuple[Detour, ...]]:
-    """The fixes and classes over a new base; the moves that examples follow; and the detours."""
+) -> tuple[Segmentation, Moves, Moves, tuple[Detour, ...]]:
+    """The fixes and classes over a new base; the examples' moves, all moves, and the detours."""
     settings = base.settings
     assert settings is not None
     drawn = drawn_moves(old, examples, settings)
@@ -175,4 +175,4 @@ def succeeded(
         [*np.unique(followed).tolist(), *taught]
     )
     edits = old.fixes if np.array_equal(followed, fixes) else Edits().changed(where, followed)
-    return Segmentation(base, classes, edits), drawn, tuple(kept)
+    return Segmentation(base, classes, edits), drawn, moves, tuple(kept)

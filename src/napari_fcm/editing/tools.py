@@ -8,38 +8,15 @@ from typing import Any
 import numpy as np
 
 from napari_fcm.analysis import cleanup
-from napari_fcm.analysis.lookalike import similar_region
 from napari_fcm.core.edits import NOWHERE, Edits, flat_indices
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.settings import Cleanup
 from napari_fcm.core.tiling import Block, Box, boxes_of
 from napari_fcm.core.types import Array, Job, Progress
-from napari_fcm.editing.overlay import as_fixes, take
+from napari_fcm.editing.overlay import as_fixes
 from napari_fcm.editing.segmentation import Segmentation
-from napari_fcm.pipeline.inputs import Inputs
-
-
-def smart_fix(
-    segmentation: Segmentation, inputs: Inputs, seeds: Array, label: int, radius: float
-) -> tuple[Segmentation, int]:
-    """Give `label` to what looks like the `seeds`, of shape (count, axes); and the voxel count."""
-    start = np.array(
-        [seeds[0, axis] * (axis in inputs.frame_axes) for axis in range(seeds.shape[1])]
-    )
-    frame = [
-        slice(at, at + 1 if axis in inputs.frame_axes else None) for axis, at in enumerate(start)
-    ]
-    found = similar_region(
-        inputs.channels[:, *frame], seeds - start, radius, inputs.spacing, channel_axis=0
-    )
-    where = np.ravel_multi_index(tuple(np.add(found, start[:, None])), inputs.shape)
-    base = segmentation.base
-    if (
-        base.recipe
-        and take(base.readable, np.ravel_multi_index(tuple(seeds.T), inputs.shape)).all()
-    ):
-        where = where[take(base.readable, where) > 0]  # A click inside the mask stays inside.
-    return segmentation.fixed(where, as_fixes(label)), len(where)
+from napari_fcm.editing.shaping import Change
+from napari_fcm.pipeline.inputs import Inputs, sliceable
 
 
 def _voxels_of(segmentation: Segmentation, label: int) -> Job[Array]:
@@ -50,14 +27,14 @@ def _voxels_of(segmentation: Segmentation, label: int) -> Job[Array]:
     return np.concatenate(found)
 
 
-def merging(segmentation: Segmentation, source: int, target: int) -> Job[Edits]:
+def merging(segmentation: Segmentation, source: int, target: int) -> Job[Change]:
     """The fixes that give all of one class to another."""
-    return Edits().changed((yield from _voxels_of(segmentation, source)), target)
+    return Edits().changed((yield from _voxels_of(segmentation, source)), target).items()
 
 
 def cleaning(
     segmentation: Segmentation, inputs: Inputs, step: Cleanup, label: int | None
-) -> Job[Edits]:
+) -> Job[Change]:
     """The fixes that a clean-up makes. Unless the labels are a fit's, no label is a class too."""
     shape, edits = segmentation.shape, Edits()
     halo = [cleanup.reach(step) * (axis in inputs.space_axes) for axis in range(len(shape))]
@@ -76,8 +53,10 @@ def cleaning(
         edits = edits.changed(flat_indices(changed, box, shape), as_fixes(after[changed]))
     where = edits.items()[0]
     # The user's own fixes stay, unless they are all that there is to clean.
-    kept = not segmentation.base.is_blank
-    return edits.changed(where[segmentation.fixes.at(where) != 0], 0) if kept else edits
+    is_drawn = label is not None and segmentation.fitted and label not in segmentation.fitted
+    if not (segmentation.base.is_blank or is_drawn):
+        edits = edits.changed(where[segmentation.fixes.at(where) != 0], 0)
+    return edits.items()
 
 
 def lesson(segmentation: Segmentation, box: Box) -> Edits:
@@ -136,6 +115,18 @@ def brushed(
     return np.asarray(
         np.ravel_multi_index(tuple(index[((index >= 0) & (index < shape)).all(axis=1)].T), shape)
     )
+
+
+def boxed(like: Any, mask: Any | None, corners: Array, axes: Sequence[int]) -> Any:
+    """A mask, or all of an array `like` it, cut to a rectangle along two axes."""
+    ends = np.sort(np.rint(corners), axis=0)
+    if (ends[1] - ends[0])[axes].min() < 1:
+        raise InputError("Drag from one corner of the box to the opposite one.")
+    kept = sliceable(like) == 0 if mask is None else mask
+    for axis in axes:
+        at = np.indices(like.shape, sparse=True)[axis]
+        kept = kept & ((at >= ends[0, axis]) & (at <= ends[1, axis]))
+    return kept
 
 
 def path(corners: Sequence[Array]) -> Array:

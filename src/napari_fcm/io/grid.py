@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from napari_fcm.analysis.volumes import MILLIMETRES
+from napari_fcm.analysis.volumes import MILLIMETRES, millilitres_of
 from napari_fcm.core.checks import as_spacing
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.types import Array
 
-SHOWN_DIRECTIONS = "IPL"
+SHOWN_DIRECTIONS, _OPPOSITE = "IPL", "SAR"
 RAS_TO_LPS = np.diag([-1.0, -1, 1, 1])
 _SAME_PLACE = 0.05  # of a voxel
 
@@ -107,6 +107,15 @@ class Grid:
         return tuple(axis for axis, stored in enumerate(self._turn[0]) if self.axes[stored] == "T")
 
     @property
+    def space_axes(self) -> list[int]:
+        return [axis for axis in range(len(self.axes)) if axis not in self.time_axes]
+
+    def size_text(self, voxels: int) -> str:
+        """So many voxels, with their volume if that is known."""
+        millilitres = millilitres_of(self.voxel_size, self.unit) if self.unit == "mm" else None
+        return f"{voxels:,} voxels" + (f" ({voxels * millilitres:,.2f} mL)" if millilitres else "")
+
+    @property
     def steps(self) -> tuple[float, ...]:
         """The spacing along the axes of space."""
         return tuple(step for axis, step in enumerate(self.spacing) if axis not in self.time_axes)
@@ -142,6 +151,50 @@ class Grid:
         shape = tuple(lengths[letter] for letter in "TZYX" if letter in lengths)
         return replace(Grid.anatomical(shape, RAS_TO_LPS @ lps, "mm"), unit=self.unit)
 
+    @property
+    def to_scanner(self) -> Array:
+        """From the shown index along three axes of space to RAS, in mm if the unit is known."""
+        if self.affine is None:
+            stored = (
+                np.eye(4)[[*np.argsort(self._turn[0][-3:]), 3]]
+                if len(self.steps) == 3
+                else np.eye(4)
+            )
+            affine = np.asarray(self.in_3d().affine)
+        else:
+            stored, affine, first = np.diag([0.0, 0, 0, 1]), self.affine, len(self.time_axes)
+            for shown, axis in enumerate(self._turn[0][first:]):
+                flipped = shown + first in self._turn[1]
+                stored[axis - first, [shown, 3]] = (
+                    (-1, self.stored_shape[axis] - 1) if flipped else (1, 0)
+                )
+        return np.asarray(
+            np.diag([MILLIMETRES[self.unit or "mm"]] * 3 + [1]) @ affine[:, [2, 1, 0, 3]] @ stored
+        )
+
+    @property
+    def translation(self) -> tuple[float, ...] | None:
+        """Where the first shown voxel lies in a viewer whose axes run along I, P and L.
+
+        A tilt is not shown, so the middle of an oblique scan is what lies where its header says.
+        """
+        if self.affine is None:
+            return self.origin
+        middle = (np.array(self.shape[-3:]) - 1) / 2
+        world = -(self.to_scanner @ [*middle, 1])[2::-1] / MILLIMETRES[self.unit or "mm"]
+        return (*[0.0] * len(self.time_axes), *(world - middle * self.steps).tolist())
+
+    def sides(self, rows: int, columns: int) -> tuple[str, ...]:
+        """The directions at a plane's top, bottom, left and right, given its axes of space."""
+        if not self.oriented:
+            return ()
+        return (
+            _OPPOSITE[rows],
+            SHOWN_DIRECTIONS[rows],
+            _OPPOSITE[columns],
+            SHOWN_DIRECTIONS[columns],
+        )
+
     def _corners(self) -> Array:
         """The world positions, in mm, of the corners in shown order."""
         assert self.affine is not None
@@ -151,6 +204,26 @@ class Grid:
         ends = self.show(ends[:, None] if len(self.axes) == 4 else ends).reshape(3, -1)
         world = self.affine[:3] @ np.vstack([ends[::-1], np.ones(8)])
         return np.asarray(world * MILLIMETRES[self.unit or "mm"])
+
+    def _shift(self, other: Grid) -> float:
+        """How many mm two grids' corners lie apart at most, or 0 if that is negligible."""
+        corners = self._corners()
+        shift = float(np.linalg.norm(corners - other._corners(), axis=0).max())
+        voxel = np.linalg.norm(corners[:, 0] - corners[:, -1]) / np.linalg.norm(self.shape[-3:])
+        return shift * bool(shift > _SAME_PLACE * voxel)
+
+    def is_like(self, other: Grid) -> bool:
+        """Whether two grids with an affine have the same voxels, in whichever order."""
+        return self.shape == other.shape and not self._shift(other)
+
+    def overlap(self, other: Grid) -> float:
+        """The share of the smaller of two 3D grids with an affine that lies within the other."""
+        shares, places = [], (np.indices((9, 9, 9)).reshape(3, -1).T + 0.5) / 9
+        for ours, theirs in ((self, other), (other, self)):
+            matrix = ours.onto(theirs)
+            index = (places * theirs.stored_shape - 0.5) @ matrix[:3, :3].T + matrix[:3, 3] + 0.5
+            shares.append(((index >= 0) & (index < ours.stored_shape)).all(axis=1).mean())
+        return float(max(shares))
 
     def adopt(self, other: Grid, shown: Any, name: str) -> Any:
         """An array of another grid in this grid's shown order, if the two are the same grid."""
@@ -167,10 +240,7 @@ class Grid:
             theirs = np.broadcast_to(theirs.reshape(space), ours)
         if not anatomical:
             return self.show(theirs)
-        corners = self._corners()
-        shift = float(np.linalg.norm(corners - other._corners(), axis=0).max())
-        voxel = np.linalg.norm(corners[:, 0] - corners[:, -1]) / np.linalg.norm(space)
-        if shift > _SAME_PLACE * voxel:
+        if shift := self._shift(other):
             raise InputError(
                 f"The {name} has the image's shape but lies on another grid: its origin, "
                 f"orientation or voxel size shifts it by up to {shift:.3g} mm. Resample it onto "

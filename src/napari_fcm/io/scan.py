@@ -9,16 +9,23 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import PositiveFloat
 
+from napari_fcm.analysis.volumes import MILLIMETRES
 from napari_fcm.core.checks import as_mask
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.frozen import Frozen
 from napari_fcm.core.memory import require_memory
 from napari_fcm.core.threads import chunks, parallel_map
+from napari_fcm.io.alignment import rigid
 from napari_fcm.io.grid import Grid
 from napari_fcm.pipeline.inputs import Inputs
 
 _DEFLATE_LIMIT = 1100  # no deflate stream expands by more
+_LEAST_OVERLAP = 0.3  # of the smaller of two scans; with less, one is probably the wrong file
 _SLAB = 32  # planes that one task resamples
+
+
+def resampled_note(name: str) -> str:
+    return f"The {name} was resampled onto the image's grid."
 
 
 class Choices(Frozen):
@@ -27,6 +34,7 @@ class Choices(Frozen):
     channels: tuple[int, ...] | None = None  # None for all
     voxel_size: tuple[PositiveFloat, ...] | None = None
     unit: Literal["nm", "µm", "mm", "cm", "m"] | None = None
+    align: bool = False  # whether further channels are moved to fit the image
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +57,7 @@ class Scan:
     extras: tuple[Scan, ...] = ()  # other files on its grid, as further channels
     choices: Choices = field(default_factory=Choices)
     unsized: Grid | None = None  # the grid before a voxel size was chosen
+    notes: tuple[str, ...] = ()  # on what was resampled onto it
 
     @property
     def file_grid(self) -> Grid:
@@ -56,9 +65,10 @@ class Scan:
 
     def inputs(self, mask: Any | None = None) -> Inputs:
         """What to segment. Transparent pixels are outside, and colourless RGB is grey."""
-        channels, grid = self.channels, self.grid
+        channels, grid, notes = self.channels, self.grid, self.notes
         if isinstance(mask, Scan):
-            mask = self.aligned(mask, "mask")
+            mask, said = self.placed(mask, "mask")
+            notes += said
         if self.rgb:
             channels, alpha = channels[:3], channels[3:]
             in_memory = isinstance(channels, np.ndarray)
@@ -73,7 +83,7 @@ class Scan:
             channels, mask=mask, spacing=grid.spacing, channel_axis=0, frame_axes=frames
         )
         sized = grid.unit is not None or set(grid.spacing) != {1}
-        return replace(inputs, unit=grid.unit, sized=sized, oriented=grid.oriented)
+        return replace(inputs, unit=grid.unit, sized=sized, oriented=grid.oriented, remarks=notes)
 
     def as_labels(self) -> Any:
         """The first channel; or for a picture in colour, a number per colour, with black as 0."""
@@ -86,27 +96,81 @@ class Scan:
         return numbers + bool(colours[0])
 
     def aligned(self, other: Scan, name: str) -> Any:
-        """A mask or reference, checked to lie on this scan's grid."""
+        """Labels, checked to lie on this scan's grid."""
         return self.file_grid.adopt(other.grid, other.as_labels(), name)
 
-    def with_channels(self, others: Sequence[Scan]) -> Scan:
-        grid, extras = self.file_grid, []
-        for other in others:
+    def placed(self, other: Scan, name: str) -> tuple[Any, tuple[str, ...]]:
+        """A mask or reference on this scan's grid, and a note if it was resampled for that."""
+        other = other.resampled_to(self, name, labels=True)
+        return self.aligned(other, name), other.notes
+
+    def with_channels(self, others: Sequence[Scan], *, align: bool | None = None) -> Scan:
+        """With other scans as further channels. Those on another grid are resampled.
+
+        `align` first moves each rigidly, to fit this scan. Where one does not reach, nothing is
+        segmented.
+        """
+        align = self.choices.align if align is None else align
+        grid, extras, notes = self.file_grid, [], list[str]()
+        for other in (each.resampled_to(self, "extra channel", align=align) for each in others):
             channels = [
                 grid.adopt(other.grid, each, "extra channel") for each in other.inputs().channels
             ]
-            extras.append(
-                Scan(
-                    channels[0][None] if len(channels) == 1 else np.stack(channels),
-                    grid,
-                    other.path,
-                )
+            stack = channels[0][None] if len(channels) == 1 else np.stack(channels)
+            extras.append(Scan(stack, grid, other.path))
+            notes += other.notes
+        choices = self.choices.model_copy(update={"align": align})
+        return replace(self, extras=tuple(extras), notes=tuple(notes), choices=choices)
+
+    def resampled_to(
+        self, image: Scan, name: str = "scan", *, labels: bool = False, align: bool = False
+    ) -> Scan:
+        """On an image's grid, where the two headers put it; or with `align`, where it fits best.
+
+        `labels` takes the nearest voxel, with 0 beyond this scan. Other values are interpolated,
+        and are NaN there. The result's `notes` say what was done.
+        """
+        grid = image.file_grid
+        movable = all(each.oriented and not each.time_axes for each in (grid, self.grid))
+        if align and not movable:
+            raise InputError("Alignment needs two 3D scans whose headers give their orientation.")
+        if not movable or (not align and grid.is_like(self.grid)):
+            return self
+        require_memory(
+            4 * len(self.channels) * (math.prod(grid.shape) + math.prod(self.grid.shape)),
+            f"Resampling the {name}",
+            "Resample it beforehand.",
+        )
+        moved, note = self, resampled_note(name)
+        if align:
+            pairs = (
+                (np.asarray(each.channels[0]), each.file_grid.to_scanner) for each in (image, self)
             )
-        return replace(self, extras=tuple(extras))
+            matrix = rigid(*next(pairs), *next(pairs))
+            middle = grid.to_scanner @ [*np.divide(grid.shape, 2), 1]
+            turn = np.degrees(np.arccos(min((np.trace(matrix[:3, :3]) - 1) / 2, 1)))
+            shift = np.linalg.norm(matrix @ middle - middle)
+            note = f"The {name} was aligned by {shift:.1f} mm and {turn:.1f}°, and resampled."
+            mm = np.diag([MILLIMETRES[self.grid.unit or "mm"]] * 3 + [1])
+            affine = np.linalg.inv(matrix @ mm) @ mm @ np.asarray(self.grid.affine)
+            moved = from_stored(
+                self.grid.store(self.channels),
+                "CZYX",
+                replace(self.grid, affine=affine),
+                path=self.path,
+            )
+        if moved.grid.overlap(grid) < _LEAST_OVERLAP:
+            raise InputError(
+                f"By their headers, the {name} and the image hardly overlap. Check that they are "
+                "of one subject and one session."
+            )
+        return replace(
+            moved.resampled(grid, int(not labels), 0 if labels else np.nan), notes=(note,)
+        )
 
     def chosen(self, choices: Choices) -> Scan:
         """Of a scan as it was read."""
-        scan = self.sized(choices) if choices.voxel_size or choices.channels else self
+        scan = self.sized(choices) if choices != Choices() else self
         if choices.channels is None:
             return scan
         if not all(0 <= channel < len(self.channels) for channel in choices.channels):
@@ -121,21 +185,25 @@ class Scan:
         sized = grid if size is None else grid.sized(list(size), choices.unit)
         return replace(self, grid=sized, unsized=grid, choices=choices)
 
-    def resampled(self, grid: Grid, order: int) -> Scan:
+    def resampled(self, grid: Grid, order: int, beyond: float = 0) -> Scan:
         """On another 3D grid with an affine: by the nearest voxel with order 0, linearly with 1."""
         from scipy import ndimage
 
         matrix = self.grid.onto(grid)
-        stored = np.zeros((len(self.channels), *grid.stored_shape), self.channels.dtype)
+        dtype = np.float32 if np.isnan(beyond) else self.channels.dtype
+        stored = np.zeros((len(self.channels), *grid.stored_shape), dtype)
 
         def fill(slab: slice) -> None:
             shifted = matrix @ np.c_[np.eye(4)[:, :3], [slab.start, 0, 0, 1]]
             for source, target in zip(sources, stored[:, slab], strict=True):
-                ndimage.affine_transform(
-                    source, shifted, 0, target.shape, target, order, "grid-constant"
-                )
+                ndimage.affine_transform(source, shifted, 0, target.shape, target, order, "nearest")
+            within = ndimage.affine_transform(
+                whole, shifted, 0, stored[0, slab].shape, order=0, mode="grid-constant"
+            )
+            stored[:, slab][:, ~within] = beyond
 
         sources = np.asarray(self.grid.store(self.channels))
+        whole = np.ones(sources.shape[1:], bool)
         parallel_map(fill, chunks(stored.shape[1], _SLAB))
         return from_stored(stored, "CZYX", grid, path=self.path, rgb=self.rgb)
 

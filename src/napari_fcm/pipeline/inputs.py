@@ -47,6 +47,7 @@ class Inputs:
     oriented: bool = False  # whether a file says that the last axes run along I, P and L
     heads: Heads | None = None  # once the atlas is registered, and is to give priors
     notes: tuple[str, ...] = ()  # what the user should know of that
+    remarks: tuple[str, ...] = ()  # and of what was resampled
 
     @classmethod
     def of(

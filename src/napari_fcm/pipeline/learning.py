@@ -101,7 +101,7 @@ def learn_job(images: Sequence[tuple[Inputs, Edits]]) -> Job[Learned]:
         zip(images, typical, painted, strict=True)
     ):
         gain, offset = exposure.matched(histogram, usual.values) if number else exposure.SAME
-        zoom = zoom_of(inputs, spacing, first.unit)
+        zoom = zoom_of(inputs, spacing, first.unit, sized=first.sized)
         lens = replace(own, origin=gain * origin + offset, mixing=mixing / gain, zoom=zoom)
         found, step, kinds = yield from _features(inputs, lens, np.r_[usual.where, marked.where])
         others.append(found[: len(usual.where)])
@@ -114,6 +114,7 @@ def learn_job(images: Sequence[tuple[Inputs, Edits]]) -> Job[Learned]:
     return Learned(
         labels=labels.tolist(),
         spacing=spacing,
+        sized=first.sized,
         unit=first.unit,
         levels=scales.count,
         edge=max(_EDGE * float(np.hstack(steps).mean()), 1e-6),
@@ -135,7 +136,10 @@ def teaches_looks(settings: Settings, painted: Iterable[int]) -> bool:
 def set_to(inputs: Inputs, learned: Learned, settings: Settings) -> Job[TaughtModel]:
     """A model for another image than it was taught on."""
     check_channels(len(learned.origin), len(inputs.channels))
-    zoom, typical = zoom_of(inputs, learned.spacing, learned.unit), typical_of(inputs)
+    zoom, typical = (
+        zoom_of(inputs, learned.spacing, learned.unit, sized=learned.sized),
+        typical_of(inputs),
+    )
     model = TaughtModel(
         settings, learned, *exposure.matched(learned.histogram, typical.values), zoom
     )

@@ -11,11 +11,13 @@ from napari_fcm.core.checks import as_spacing
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.frozen import Frozen
+from napari_fcm.core.lessons import Lesson
 from napari_fcm.core.settings import AFTER_FIT, Settings
 from napari_fcm.core.tiling import Box
 from napari_fcm.core.types import Job
 from napari_fcm.pipeline.blocks import blocks_job, is_oversized, ready
 from napari_fcm.pipeline.inputs import Inputs, Opened, sliceable
+from napari_fcm.pipeline.learning import taught_model, teaches_looks
 from napari_fcm.pipeline.result import Result
 from napari_fcm.pipeline.segment import segment_job
 
@@ -93,6 +95,15 @@ class Recipe:
             "examples" in apart_from or not len(self.examples.differences(other.examples))
         )
 
+    def lesson(self, image: Opened) -> Job[Lesson | None]:
+        """What the examples teach, on whichever slices they lie."""
+        if not self.examples or self.settings.model:
+            return None
+        whole = replace(self, passes=(self.passes[-1].model_copy(update={"only": ()}),))
+        if self.passes[-1].only and teaches_looks(self.settings, self.examples.values()):
+            whole = replace(self, passes=self.passes[-1:])
+        return (yield from whole.run(image)).model.lesson
+
     def run(self, image: Opened, under: tuple[Any, Any] | None = None) -> Job[Result]:
         """With the labels and memberships that lie `under` the last pass, only that one runs."""
         inputs = image.inputs(self.mask)
@@ -116,8 +127,13 @@ class Recipe:
 
 
 def slice_job(inputs: Inputs, settings: Settings, only: Only, examples: Edits) -> Job[Result]:
-    key = key_of(only)
-    return segment_job(inputs.part(key), settings, Edits.of(examples.dense(inputs.shape, key)))
+    """A model learns from the examples on every slice."""
+    key, model = key_of(only), None
+    if teaches_looks(settings, examples.values()):
+        across = tuple(axis for axis, at in enumerate(only) if at is not None)
+        model = yield from taught_model(replace(inputs, frame_axes=across), settings, examples)
+    own = Edits.of(examples.dense(inputs.shape, key))
+    return (yield from segment_job(inputs.part(key), settings, own, model))
 
 
 def _laid_over(found: Result, inputs: Inputs, key: Box, under: tuple[Any, Any] | None) -> Result:

@@ -123,7 +123,7 @@ class Result:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """Sentences on an atlas that was not used, merged centres, empty classes and the like."""
-        settings, found = self.settings, list(self.notes)
+        settings, found = self.settings, [*self.notes, *self.inputs.remarks]
         if not self.converged:
             found.append(f"Not converged after {settings.max_iter} iterations. Allow more.")
         found += self.model.warnings

@@ -22,20 +22,26 @@ from napari_fcm.pipeline.labelling import AnyModel, frame_by_frame, loaded
 from napari_fcm.pipeline.learning import taught_model, teaches_looks
 from napari_fcm.pipeline.model import fit_model
 from napari_fcm.pipeline.result import Result
+from napari_fcm.pipeline.taught import TaughtModel
 from napari_fcm.pipeline.volume import Volume
 
 _ARRANGEMENT = ("mask", "spacing", "channel_axis", "frame_axes")
-_COUNTING = ("n_classes", "settings", "model", "init", "balance", "merges")
+_COUNTING = ("n_classes", "settings", "model", "init")
 
 
-def segment_job(inputs: Inputs, settings: Settings, examples: Edits = NO_EDITS) -> Job[Result]:
-    """Fit or learn, and label, all in memory."""
+def segment_job(
+    inputs: Inputs,
+    settings: Settings,
+    examples: Edits = NO_EDITS,
+    taught: TaughtModel | None = None,
+) -> Job[Result]:
+    """Fit or learn, unless a model was `taught` already, and label, all in memory."""
     inputs = yield from loaded(inputs, settings)
     (frame, *others), painted = inputs.frames(), examples.values()
     model: AnyModel | None = None
     model_for: Callable[[Volume], Job[tuple[AnyModel, Cache | None]]]
-    if teaches_looks(settings, painted):
-        model = yield from taught_model(inputs, settings, examples)
+    if taught or teaches_looks(settings, painted):
+        model = taught or (yield from taught_model(inputs, settings, examples))
         model_for = model.on
     else:
         marks = examples.dense(inputs.shape) if examples else None
@@ -84,12 +90,16 @@ def split_arguments(image: Any, keywords: dict[str, Any]) -> tuple[Inputs, Setti
 def split_with_examples(image: Any, keywords: dict[str, Any]) -> tuple[Inputs, Settings, Edits]:
     """As `split_arguments`, and the examples. Painted classes set the default count."""
     rest = {name: value for name, value in keywords.items() if name != "examples"}
-    inputs, settings = split_arguments(image, rest)
+    plain = {name: value for name, value in rest.items() if name not in ("balance", "merges")}
+    inputs, settings = split_arguments(image, plain)
     examples = as_edits(keywords.get("examples"), inputs.shape, "examples", 0)
+    changes = {
+        name: value for name, value in rest.items() if name not in plain and value is not None
+    }
     counted = any(rest.get(name) is not None for name in _COUNTING)
     if not counted and teaches_looks(settings, painted := examples.values()):
-        settings = settings.replace(n_classes=painted[-1])
-    return inputs, settings, examples
+        changes["n_classes"] = len(changes.get("balance", ())) or painted[-1]
+    return inputs, settings.replace(**changes) if changes else settings, examples
 
 
 def segment(

@@ -15,6 +15,7 @@ from napari_fcm.core.errors import InputError
 from napari_fcm.core.fitting import Cache
 from napari_fcm.core.lessons import TEXTURES, Learned, Lesson
 from napari_fcm.core.memory import require_memory
+from napari_fcm.core.resampling import Taps, mixed, tent
 from napari_fcm.core.settings import Settings
 from napari_fcm.core.threads import voxel_by_voxel
 from napari_fcm.core.tiling import Block, Box
@@ -25,7 +26,6 @@ from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.volume import Volume
 from napari_fcm.priors.looks import edges
 from napari_fcm.priors.looks.pyramid import Pyramid, Scales
-from napari_fcm.priors.looks.resampling import Taps, mixed, tent
 
 _FARTHEST = 30  # in ranges of the image; a hot pixel must not light up its surroundings
 _FILL = 2  # the sigma, in voxels, by which the image is continued past its mask
@@ -36,7 +36,7 @@ _ODDS_PER_BALANCE = 50
 _UNUSED = "The examples taught a model, which uses neither the preparation nor the bias field."
 
 
-def zoom_of(inputs: Inputs, spacing: Sequence[float], unit: str | None) -> Array:
+def zoom_of(inputs: Inputs, spacing: Sequence[float], unit: str | None, *, sized: bool) -> Array:
     """How many of an image's voxels span one of a model's, along the three axes of a frame."""
     count = len(spacing)
     if len(inputs.space_axes) < count:
@@ -45,8 +45,7 @@ def zoom_of(inputs: Inputs, spacing: Sequence[float], unit: str | None) -> Array
             "of space. Teach it on such an image."
         )
     zoom, theirs = np.ones(3), inputs.frame_spacing[-count:]
-    in_pixels = unit is None and set(spacing) == {1}  # which says nothing of a size in a unit
-    if inputs.sized and not (in_pixels and inputs.unit):
+    if sized and inputs.sized:
         zoom[-count:] = np.divide(spacing, theirs)
         zoom[-count:] *= MILLIMETRES[unit] / MILLIMETRES[inputs.unit] if unit and inputs.unit else 1
     if (factor := float(np.maximum(zoom, 1 / zoom).max())) > _MOST_ZOOM:

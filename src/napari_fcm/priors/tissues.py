@@ -50,6 +50,7 @@ _MIXING = {(CSF, GREY): 0.2, (CSF, WHITE): 0.29, (GREY, WHITE): 0}
 # A smooth 1 mm scan stays as it is. The slope undoes what a blur does to the tissues' volumes.
 _USUAL_SHARPNESS, _SHARPENING, _MOST_SHARPENING = 0.83, 0.6, 0.22
 _DOUBT = 2  # A misfit counts this much, since the priors widen every margin.
+_USUAL, _EXCESS_SAY = 0.75, 16  # in spreads, what white matter may exceed; and how more counts
 _FLUID = 0.1  # of the way from grey to CSF, beyond white: such a voxel holds CSF
 _VEINS_SAY = 8  # The sinuses look like cortex on T1, so only their prior keeps them out of it.
 _NOT_BRAIN = 3  # From these odds on a voxel is vein, dura or bone, and goes with CSF.
@@ -141,6 +142,9 @@ def tissue_costs(
     within = values.clip(centres.min(axis=1), centres.max(axis=1))
     lowest = costs.min(axis=0)
     misfit = (np.square(within[:, None] - centres).sum(axis=0) * (costs == lowest)).max(axis=0)
+    # White matter is uniform, so there a value beyond all centres is a misfit too.
+    excess = np.sqrt(np.square(values - within).sum(axis=0)) - _USUAL * np.sqrt(variance)
+    misfit += np.square(excess.clip(0)) * (costs[WHITE] == lowest) * _EXCESS_SAY
     misfit *= np.maximum(1 - mixed, 0)  # Any blend of grey and white suits the brainstem.
     misfit[beyond] = 0
     costs += _DOUBT * misfit - lowest

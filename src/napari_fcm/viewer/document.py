@@ -15,6 +15,7 @@ from napari_fcm.core.types import Array
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.overlay import Overlay, as_fixes, take
 from napari_fcm.editing.segmentation import FixesAlone, Segmentation
+from napari_fcm.editing.shaping import Limits
 from napari_fcm.editing.state import INSIDE, Role, State, refinements
 from napari_fcm.io.saved.recovery import Recovery
 from napari_fcm.io.saved.work import Work
@@ -41,6 +42,8 @@ class Document:
         self._shape = source.shape
         self.target: Role = LABELS  # what the tools edit: the labels, or the mask
         self.chosen: dict[Role, int] = {LABELS: 1, MASK: 1}  # the class that they paint
+        self.limits = Limits()  # of the Fix brush
+        self.undo_first: Callable[[], object] | None = None  # a tool's steps, before the work's
         self.strokes: dict[Role, Strokes] = {}
         self._mask: tuple[Segmentation | None, Any] = None, None
         self._no_mask = Segmentation(Base(self.state.examples.base.labels), INSIDE)
@@ -80,6 +83,12 @@ class Document:
     def part(self, role: Role) -> Segmentation:
         """Without a mask, there is an empty one to paint on."""
         return getattr(self.state, role) or self._no_mask
+
+    @property
+    def ticked(self) -> list[int]:
+        """The classes of what is edited that are not hidden."""
+        hidden = self.outputs.hidden_classes if self.target == LABELS else ()
+        return [label for label in self.edited.listed if label not in hidden]
 
     @property
     def next_state(self) -> State:
@@ -174,11 +183,29 @@ class Document:
         shown, data = self.part(role), self.strokes[role].layer.data
         where = united(touched[take(data, touched) != shown.at(touched)], covered)
         if len(where):
-            labels = take(data, where)
-            fixes = as_fixes(labels != 0 if role == MASK else labels)
-            fixes = fixes.clip(0) if role == EXAMPLES else fixes  # An erased example is none.
-            self.work.history.do(self.state.edited(role, shown.fixed(where, fixes)))
-            self.show({role: where})
+            self._fix(role, where, take(data, where), limited=self.strokes[role].brush_pins)
+
+    def paint(self, role: Role, where: Array, label: int) -> None:
+        """A brush's stroke in a view that is not napari's."""
+        self.sync()
+        labels = np.full(len(where), label)
+        kept = self.permitted(role, where, labels)
+        self._fix(role, where[kept], labels[kept], limited=role != EXAMPLES)
+
+    def permitted(self, role: Role, where: Array, labels: Array) -> Array:
+        """Which voxels may get other labels, if the layer is set to preserve those that it has."""
+        preserve = role in self.strokes and self.strokes[role].layer.preserve_labels
+        return Limits(preserve=preserve).allow(self.part(role), None, where, labels)
+
+    def _fix(self, role: Role, where: Array, labels: Array, *, limited: bool) -> None:
+        shown, fixes = self.part(role), as_fixes(labels != 0 if role == MASK else labels)
+        fixes = fixes.clip(0) if role == EXAMPLES else fixes  # An erased example is none.
+        kept = (self.limits if limited else Limits()).allow(
+            shown, self.work.scan.channels[0], where, labels
+        )
+        if kept.any():
+            self.work.history.do(self.state.edited(role, shown.fixed(where[kept], fixes[kept])))
+        self.show({role: where})
 
     def sync(self, event: Any = None) -> None:
         """Catch up with what a script wrote into a layer. Strokes report themselves."""
@@ -229,7 +256,10 @@ class Document:
         self.do(self.state.edited(role, new))
 
     def undo(self) -> None:
-        self._travel(self.work.history.undo)
+        if self.undo_first:
+            self.undo_first()
+        else:
+            self._travel(self.work.history.undo)
 
     def redo(self) -> None:
         self._travel(self.work.history.redo)

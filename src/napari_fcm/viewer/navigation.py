@@ -7,37 +7,47 @@ import numpy as np
 
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.tiling import Box
-from napari_fcm.io.grid import SHOWN_DIRECTIONS
+from napari_fcm.io.grid import SHOWN_DIRECTIONS, Grid
 from napari_fcm.viewer.document import Document
+from napari_fcm.viewer.outputs import STRUCTURES
 from napari_fcm.viewer.source import Source
 
+_MOST_VOXELS = 1 << 24  # of a large image, for what needs all its voxels at once
 PLANES = {"Axial": (0, 1, 2), "Coronal": (1, 0, 2), "Sagittal": (2, 0, 1)}
-_OPPOSITE = dict(zip("IPL", "SAR", strict=True))
 
 
 def is_anatomical(layer: Any) -> bool:
     return "".join(layer.axis_labels[-3:]) == SHOWN_DIRECTIONS
 
 
-def edge_letters(layer: Any, rows: int, columns: int) -> tuple[str, str, str, str] | None:
-    """The directions at the top, bottom, left and right, given two of the last three axes."""
-    if not is_anatomical(layer) or min(rows, columns) < 0:
-        return None
-    down, right = SHOWN_DIRECTIONS[rows], SHOWN_DIRECTIONS[columns]
-    return _OPPOSITE[down], down, _OPPOSITE[right], right
-
-
-def orientation_text(viewer: Any, layer: Any) -> str:
-    dims = viewer.dims
-    if dims.ndisplay != 2 or dims.ndim < 3:
-        return ""
-    letters = edge_letters(layer, *(axis - (dims.ndim - 3) for axis in dims.displayed))
-    if letters is None:
-        return ""
+def sides(viewer: Any, grid: Grid) -> tuple[str, ...]:
+    """The directions at the top, bottom, left and right of napari's canvas, if they are known."""
+    rows, columns = (axis - (viewer.dims.ndim - 3) for axis in viewer.dims.displayed)
+    if min(rows, columns) < 0 or not (letters := grid.sides(rows, columns)):
+        return ()
     _, vertical, horizontal = (str(each) for each in viewer.scene.camera.orientation)
-    top, bottom = letters[:2] if vertical == "down" else letters[1::-1]
-    left, right = letters[2:] if horizontal == "right" else letters[:1:-1]
-    return f"top {top}   bottom {bottom}   left {left}   right {right}"
+    return (
+        *(letters[:2] if vertical == "down" else letters[1::-1]),
+        *(letters[2:] if horizontal == "right" else letters[:1:-1]),
+    )
+
+
+def described(document: Document, point: Sequence[float]) -> str:
+    """Where a point in the world lies in the scanner, its structure, and its memberships."""
+    source, grid, parts = document.source, document.work.grid, []
+    if len(point) < source.layer.ndim or not source.holds(point):
+        return ""
+    index = np.take(source.index_at(point), source.grid_axes)
+    if grid.oriented:
+        ras = (grid.to_scanner @ [*index[-3:], 1])[:3]
+        ends = zip(ras, ("RL", "AP", "SI"), strict=True)
+        parts.append(" ".join(f"{abs(at):.0f}{side[int(at < 0)]}" for at, side in ends) + " mm")
+    if structures := document.outputs.shown(STRUCTURES):
+        (label,) = structures.at(np.ravel_multi_index(index[:, None], grid.shape)).tolist()
+        parts += [structures.classes.name(label)] * bool(label)
+    name = document.segmentation.classes.name
+    parts += [f"{name(label)} {share:.2f}" for label, share in document.memberships_at(point)[:3]]
+    return " · ".join(parts)
 
 
 def show_plane(viewer: Any, name: str) -> None:
@@ -47,25 +57,36 @@ def show_plane(viewer: Any, name: str) -> None:
     viewer.reset_view()
 
 
+def index_in_view(viewer: Any, source: Source) -> list[int]:
+    """Where on the source's grid the sliders stand."""
+    return list(np.take(source.index_at(viewer.dims.point), source.grid_axes).tolist())
+
+
+def point_of(viewer: Any, source: Source, index: Sequence[float]) -> tuple[float, ...]:
+    """The viewer's point for an index on the source's grid."""
+    in_layer, point = np.zeros(len(source.shape)), list(viewer.dims.point)
+    in_layer[source.grid_axes] = index
+    own = source.point_at(in_layer.tolist())
+    for axis in set(range(len(own))) - {source.channel_axis}:
+        point[axis - len(own)] = own[axis]
+    return tuple(point)
+
+
 def go_to(viewer: Any, source: Source, index: Sequence[float], *, centre: bool) -> None:
     """Show the voxel at an index on the source's grid."""
-    in_layer = np.zeros(len(source.shape))
-    in_layer[source.grid_axes] = index
-    dims, point = viewer.dims, source.point_at(in_layer.tolist())
-    offset = dims.ndim - len(point)
-    axes = [axis for axis in range(len(point)) if axis != source.channel_axis]
-    dims.set_point([offset + axis for axis in axes], [point[axis] for axis in axes])
+    dims = viewer.dims
+    dims.point = point_of(viewer, source, index)
     if centre:
         viewer.scene.camera.center = tuple(np.take(dims.point, dims.displayed))
 
 
-def box_in_view(viewer: Any, source: Source, voxels: int) -> Box:
-    """About so many voxels of the grid, within one time point, around the middle of the view."""
+def box_in_view(viewer: Any, source: Source, *, whole: bool = False) -> Box:
+    """The `whole` time point in view, or the voxels of it around the middle of the view."""
     point, grid = np.array(viewer.dims.point), source.grid
     point[list(viewer.dims.displayed)] = viewer.scene.camera.center[-viewer.dims.ndisplay :]
     index, edge = (
         np.take(source.index_at(point.tolist()), source.grid_axes),
-        round(voxels ** (1 / len(grid.steps))),
+        max(grid.shape) if whole else round(_MOST_VOXELS ** (1 / len(grid.steps))),
     )
     sizes = np.minimum(
         [1 if axis in grid.time_axes else edge for axis in range(len(index))], grid.shape

@@ -12,7 +12,7 @@ from napari_fcm.core.classes import ClassTable, Looks
 from napari_fcm.editing.overlay import Overlay
 from napari_fcm.io import files
 from napari_fcm.io.saved.destination import Destination
-from napari_fcm.io.saved.foreign import LabelFile
+from napari_fcm.io.saved.foreign import LabelFile, looks_for
 from napari_fcm.io.saved.opening import foreign_work
 from napari_fcm.io.saved.work import Work
 from napari_fcm.io.scan import Scan
@@ -33,6 +33,13 @@ def _looks_of(layer: Any) -> dict[int, Looks]:
         if k and rgba[3]
     }
     return {int(k): (str(names.get(k, "")), hexes.get(k, "")) for k in names or hexes}
+
+
+def classes_of(layer: Any) -> ClassTable:
+    """The names that a Labels layer gives, or else the table beside its file."""
+    origin = origin_of(layer)
+    path = origin.path if origin and ROLE not in layer.metadata else None
+    return ClassTable.of_looks(_looks_of(layer) or looks_for(path, None)[0])
 
 
 def work_of_layer(source: Source, layer: Any) -> Callable[[], Work]:

@@ -8,10 +8,11 @@ import dask.array as da
 import numpy as np
 from napari.layers import Image, Labels
 from napari.utils.colormaps import Colormap, DirectLabelColormap
+from psygnal import Signal
 
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.edits import NOWHERE
-from napari_fcm.core.tiling import Box
+from napari_fcm.core.tiling import Box, chunk_shape
 from napari_fcm.core.types import Array, finish
 from napari_fcm.editing.overlay import Overlay, take, values_at
 from napari_fcm.editing.segmentation import Segmentation
@@ -21,7 +22,8 @@ from napari_fcm.viewer.source import Source
 LABELS: Final = "labels"
 MASK: Final = "mask"
 EXAMPLES: Final = "examples"
-FIXES, OBJECTS, PREVIEW, STRUCTURES = "fixes", "objects", "preview", "structures"
+FIXES, OBJECTS, OUTLINE = "fixes", "objects", "outline"
+PREVIEW, STRUCTURES = "preview", "structures"
 _MEMBERSHIP, _LOOKS = "membership", "napari-fcm looks"
 
 
@@ -43,13 +45,18 @@ def _lock(event: Any) -> None:
 class Outputs:
     """Layers by role. They are held as objects, so renaming one changes nothing."""
 
+    redrawn = Signal()  # a layer was written in place, outside any change of the work
+
     def __init__(self, viewer: Any, source: Source) -> None:
         self.viewer, self.source = viewer, source
         self.hidden_classes: set[int] = set()
         self._layers: dict[str, Any] = {}
         self._shown: dict[str, Segmentation] = {}
-        self._slice: Box = ()
+        self._parts: dict[str, Box] = {}
         self._styles: dict[str, tuple[str, str]] = {}
+
+    def shown(self, role: str) -> Segmentation | None:
+        return self._shown.get(role)
 
     def get(self, role: str) -> Any | None:
         """The layer of a role, unless the user has deleted it."""
@@ -105,16 +112,20 @@ class Outputs:
         options = {**self.source.output_options(role), "rgb": False, **options}
         return self._add(role, Image(self._shaped(data), **options), on_top=False)
 
-    def show_slice(self, role: str, labels: Array, key: Box, like: Any) -> None:
-        """A locked layer, as lazy as `like`, that is empty but for one slice."""
+    def show_part(self, role: str, labels: Array, key: Box, like: Any) -> None:
+        """A locked layer, as lazy as `like`, that is empty but for one box."""
         layer = self.get(role)
         if layer is not None and isinstance(layer.data, np.ndarray):
             data = layer.data.reshape(like.shape)
-            data[self._slice] = 0
+            data[self._parts[role]] = 0
         else:
-            lazily = {} if isinstance(like, np.ndarray) else {"chunks": labels.shape}
+            lazily = (
+                {}
+                if isinstance(like, np.ndarray)
+                else {"chunks": labels.shape if role == PREVIEW else chunk_shape(like.shape)}
+            )
             data = (da if lazily else np).zeros(like.shape, dtype=np.uint8, **lazily)
-        data[key], self._slice = labels, key
+        data[key], self._parts[role] = labels, key
         if layer is None:
             layer = self.add_labels(role, data)
             layer.editable = False
@@ -123,6 +134,7 @@ class Outputs:
         layer.refresh()
         if not layer.visible:
             layer.visible = True
+        self.redrawn.emit()
 
     def show_numbered(self, role: str, numbered: Array) -> None:
         """A locked layer in napari's own colours, for numbers that are no classes."""

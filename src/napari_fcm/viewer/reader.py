@@ -1,6 +1,5 @@
 """Scans as layers, for napari's Open and the panel's."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +9,12 @@ import numpy as np
 
 from napari_fcm.core.checks import as_whole_numbers
 from napari_fcm.io import files
+from napari_fcm.io.kinds import holds_labels
 from napari_fcm.io.scan import Scan
 from napari_fcm.viewer.origin import OPENED, ORIGIN, Origin
 
 LayerData = tuple[Any, dict[str, Any], str]
 
-_LABELS_NAME = re.compile(
-    r"(?<![a-z])(labels?|(brain)?mask|roi|a?seg|truth|structures)$", re.IGNORECASE
-)
 _CHANNEL_COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 
 
@@ -45,13 +42,13 @@ def layer_data(scan: Scan, name: str, *, as_image: bool = False) -> list[LayerDa
         options: dict[str, Any] = {
             "name": name if count == 1 else f"{name} channel {channel + 1}",
             "scale": grid.spacing,
-            "translate": grid.origin,
+            "translate": grid.translation,
             "units": [None if letter == "T" else grid.unit for letter in grid.axes],
             "axis_labels": tuple(grid.order),
             "metadata": {ORIGIN: origin},
         }
         data = levels if scan.coarser else levels[0]
-        if not as_image and _LABELS_NAME.search(name) and len(scan.channels) == 1:
+        if not as_image and holds_labels(scan, name):
             whole = as_whole_numbers(data, "labels") if isinstance(data, np.ndarray) else data
             layers.append((whole, options, "labels"))
             continue

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from napari.utils.transforms import Affine
@@ -15,6 +16,8 @@ from napari_fcm.io.scan import Choices, Scan
 from napari_fcm.io.units import unit_named
 from napari_fcm.pipeline.inputs import sliceable
 from napari_fcm.viewer.origin import ORIGIN, OWNER, ROLE, Origin, origin_of, same_file, shape_of
+
+_RESAMPLED: WeakKeyDictionary[Origin, dict[Any, Scan]] = WeakKeyDictionary()
 
 
 def plain_grid(
@@ -72,6 +75,7 @@ class Source:
     channel_axis: int | None = None
     level: int = 0
     extras: tuple[Any, ...] = ()
+    align: bool = False  # whether those are moved to fit
 
     @classmethod
     def of(cls, layer: Any) -> Source:
@@ -145,8 +149,40 @@ class Source:
         axes = ([] if self.channel_axis is None else [self.channel_axis]) + [-1] * layer.rgb
         return np.moveaxis(array, axes, range(len(axes))).reshape(-1, *self.grid.shape)
 
+    def own_channels(self) -> Any:
+        return self._channels(self.layer)
+
     def first_channel(self) -> Any:
-        return self._channels(self.layer)[0]
+        return self.own_channels()[0]
+
+    def movable(self, other: Any) -> Scan | None:
+        """Another file's layer as a scan, if both headers say where the two lie."""
+        origins = self._origin, origin_of(other)
+        if not all(each and each.grid.oriented and not each.grid.time_axes for each in origins):
+            return None
+        assert origins[1] is not None
+        if other.multiscale or (same_file(self.layer, other) and ROLE not in other.metadata):
+            return None
+        return Scan(sliceable(other.data)[None], origins[1].grid, origins[1].path)
+
+    def is_apart(self, other: Any) -> bool:
+        """Whether a layer has to be resampled onto the image."""
+        return (scan := self.movable(other)) is not None and not self.grid.is_like(scan.grid)
+
+    def _resampled(self, other: Any) -> Scan:
+        """A further channel on the image's grid. It is kept, since every run asks for it."""
+        scan, known = self.movable(other), _RESAMPLED.setdefault(other.metadata[ORIGIN], {})
+        assert scan is not None
+        key = self.grid, self.align, id(other.data)
+        if key not in known:
+            known.clear()
+            image = Scan(self.own_channels(), self.grid)
+            known[key] = scan.resampled_to(image, "extra channel", align=self.align)
+        return known[key]
+
+    def holds(self, point: Sequence[float]) -> bool:
+        index = np.rint(self.layer.world_to_data(point))
+        return bool(((index >= 0) & (index < shape_of(self.layer))).all())
 
     def check_overlays(self, other: Any, name: str) -> None:
         """Refuse a layer that does not lie voxel for voxel on the image."""
@@ -186,6 +222,9 @@ class Source:
 
     def marks(self, other: Any, name: str) -> Any:
         """A copy of a mask, examples or a reference, in the grid's shape."""
+        if self.is_apart(other) and (scan := self.movable(other)):
+            whole = replace(scan, channels=as_whole_numbers(scan.channels, name))
+            return Scan(self.own_channels(), self.grid).placed(whole, name)[0]
         self.lend_size(other)
         self.check_overlays(other, name)
         array = sliceable(
@@ -206,6 +245,9 @@ class Source:
         origin, grid = self._origin, self.grid
         own, others = [self.layer], []
         for extra in self.extras:
+            if self.is_apart(extra) or (self.align and self.movable(extra)):
+                others.append(self._resampled(extra))
+                continue
             self.check_overlays(extra, "extra channel")
             theirs = origin_of(extra)
             if origin and same_file(self.layer, extra):
@@ -213,7 +255,7 @@ class Source:
             else:
                 path = theirs.path if theirs and theirs.n_channels == 1 else None
                 others.append(Scan(self._channels(extra), grid, path, extra.rgb))
-        chosen: dict[str, Any] = {}
+        chosen: dict[str, Any] = {"align": self.align}
         if origin and origin.n_channels > 1:
             chosen["channels"] = tuple(layer.metadata[ORIGIN].channel for layer in own)
         entered = (

@@ -33,10 +33,11 @@ def write_arrays(file: Path | IO[bytes], arrays: Mapping[str, Any]) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def has_examples(file: Path) -> bool:
+def stored_names(file: Path) -> set[str]:
+    """Of the marks in a file, without reading them."""
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
-        return any(name.startswith("examples") for name in archive.namelist())
-    return False
+        return {Path(name).stem.removesuffix("_at") for name in archive.namelist()}
+    return set()
 
 
 def edits_of(state: State, *, dense: bool) -> dict[str, Array]:

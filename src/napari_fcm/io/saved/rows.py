@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_fcm.analysis.volumes import Tally, class_volumes
-from napari_fcm.core.types import Job
+from napari_fcm.analysis.volumes import Tally, class_volumes, millilitres_of
+from napari_fcm.core.classes import ClassTable
+from napari_fcm.core.types import Array, Job
 from napari_fcm.editing.measures import tallies
 from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.io.grid import Grid
@@ -31,6 +32,30 @@ def volume_rows(
     about = segmentation.classes, segmentation.fitted, grid.voxel_size, grid.unit
     unknown = {} if weighted else dict.fromkeys(("weighted_ml", "weighted_voxels"))
     return [row | unknown for row in _by_frame([class_volumes(each, *about) for each in sums])]
+
+
+def region_rows(
+    labels: Array, classes: ClassTable, regions: Array, names: ClassTable, grid: Grid
+) -> list[Row]:
+    """The size of each class within each region above 0, and its share of that region."""
+    inside, voxel, rows = regions > 0, millilitres_of(grid.voxel_size, grid.unit), []
+    frames = np.indices(labels.shape, sparse=True)[grid.time_axes[0]] if grid.time_axes else 0
+    columns = [np.broadcast_to(each, labels.shape)[inside] for each in (frames, regions, labels)]
+    sizes = [int(each.max(initial=0)) + 1 for each in columns]
+    codes, counts = np.unique(np.ravel_multi_index(columns, sizes), return_counts=True)
+    totals = np.bincount(groups := np.unique(codes // sizes[2], return_inverse=True)[1], counts)
+    for *index, voxels, total in zip(
+        *np.unravel_index(codes, sizes), counts.tolist(), totals[groups], strict=True
+    ):
+        frame, region, label = map(int, index)
+        if label:
+            rows.append(
+                ({"frame": frame} if grid.time_axes else {})
+                | {"region": region, "region_name": names.looks_of(region)[0] or f"Region {region}"}
+                | {"label": label, "name": classes.name(label), "voxels": voxels}
+                | {"volume_ml": voxel and voxels * voxel, "share": float(voxels / total)}
+            )
+    return rows
 
 
 def structure_rows(

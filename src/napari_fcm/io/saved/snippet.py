@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from napari_fcm.analysis.volumes import MILLIMETRES
 from napari_fcm.io.saved.marks import edits_of, masks_of
 from napari_fcm.io.saved.work import Work
 from napari_fcm.pipeline.recipe import key_of
@@ -41,9 +42,14 @@ def python_for(work: Work) -> str:
     key = ", ".join(
         ":" if at.start is None else f"{at.start}:{at.stop}" for at in key_of(step.only)
     )
+    spacing, model = inputs.spacing, step.settings.model
+    if model and model.unit and inputs.unit:  # A bare spacing is taken to be in the model's unit.
+        spacing = tuple(
+            each * MILLIMETRES[inputs.unit] / MILLIMETRES[model.unit] for each in spacing
+        )
     values: dict[str, Any] = {
         "channel_axis": 0,
-        **({"spacing": inputs.spacing} if inputs.sized else {}),
+        **({"spacing": spacing} if inputs.sized else {}),
         **({"n_classes": step.settings.n_classes} if base.learned else {}),
         **state.labels.classes.written_into(step.settings).overrides(),
     }

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from napari_fcm.editing.history import History
 from napari_fcm.editing.overlay import as_fixes, laid_over
 from napari_fcm.editing.state import State
 from napari_fcm.io import files
+from napari_fcm.io.figures import Figure, write_figure
+from napari_fcm.io.meshes import write_stl
 from napari_fcm.io.saved.destination import Destination, destinations, free_destination
 from napari_fcm.io.saved.finding import Found
 from napari_fcm.io.saved.foreign import LabelFile
@@ -152,6 +155,32 @@ class Work:
         """
         self.settle(saved := finish(self.saving(Path(folder), Options())))
         return saved.to.record_path
+
+    def save_surface(self, path: str | os.PathLike[str], classes: int | Sequence[int]) -> None:
+        """Write the smooth surface around some classes as STL, in the scanner's RAS and in mm."""
+        if (labels := self.state.labels).base.is_lazy:
+            raise InputError("This image is too large for a surface. Open a coarser level.")
+        write_stl(Path(path), np.isin(labels.labels(), classes), self.scan.grid)
+
+    def save_figure(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        at: Sequence[int] | None = None,
+        montage: int | None = None,
+        classes: Sequence[int] | None = None,
+        limits: tuple[float, float] | None = None,
+        outlines: bool = False,
+    ) -> None:
+        """Write a PNG, TIFF or PDF of the labels over the image, 178 mm wide at 300 dpi.
+
+        It shows the planes through the index `at`, by default the labels' middle; or twelve slices
+        across the axis `montage`. `classes` are those to draw, and `limits` are black and white.
+        """
+        figure = Figure.of(self.scan, self.labels, self.state.labels.classes, at, classes, limits)
+        shift = len(self.grid.time_axes)
+        sheet = figure.drawn(None if montage is None else montage - shift, outlines=outlines)
+        write_figure(Path(path), sheet, list(filter(None, [self.scan.path])))
 
     @property
     def home(self) -> Destination | None:

@@ -91,7 +91,7 @@ def _loans(kinds: Kinds, rng: np.random.Generator) -> Array:
 def _noise(kinds: Kinds, spread: Array, rng: np.random.Generator) -> Array:
     own = rng.standard_normal((_NOISE_ROWS, len(spread)), np.float32)
     drift = rng.normal(0, _DRIFT, (_NOISE_ROWS, kinds.values_of.max() + 1))[:, kinds.values_of]
-    drift *= (kinds.values_of >= 0) / spread
+    drift *= (kinds.values_of >= 0) / np.maximum(spread, _DRIFT)  # An empty channel has none.
     return np.asarray(own * (_NOISE + _NOISE_PER_LEVEL * kinds.levels) + drift)
 
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_fcm.core.kernels import looks
+from napari_fcm.core.resampling import Taps, mixed, tent
 from napari_fcm.core.threads import parallel_map
 from napari_fcm.core.tiling import Box, boxes
 from napari_fcm.core.types import Array
-from napari_fcm.priors.looks.resampling import Taps, mixed, tent
 
 _MARGIN = 2  # cells: one that interpolation reads, and one for its stencil
 _REACH = 5  # in cells of the coarsest level: halving, blur, stencil and interpolation together

@@ -19,7 +19,7 @@ from superqt.utils import signals_blocked
 
 from napari_fcm.core.classes import ClassTable
 from napari_fcm.editing import tools
-from napari_fcm.viewer.outputs import LABELS, MASK
+from napari_fcm.viewer.outputs import LABELS
 from napari_fcm.widgets.segment.controller import Controller
 from napari_fcm.widgets.shared.parts import INK, check_state, column
 from napari_fcm.widgets.shared.table import ROW_HEIGHT, compact
@@ -101,7 +101,7 @@ class ClassList:
             return
         shown, hidden = document.edited, set(document.outputs.hidden_classes)
         listed, fitted = (
-            [0] * (document.target == MASK) + shown.listed,
+            shown.listed,
             shown.fitted[:_MOST_SLIDERS],
         )
         if (looks := (listed, shown.classes, fitted, hidden, self.filter.text())) != self._looks:
@@ -109,14 +109,14 @@ class ClassList:
                 old.hide()
             self._looks, self.labels, self.sliders = (
                 looks,
-                self._matching(shown.classes, listed),
+                [*self._matching(shown.classes, listed), 0],
                 {},
             )
             self.filter.setVisible(len(listed) > _FEW)
             with signals_blocked(self.table):
                 self._fill(shown.classes, fitted, hidden if document.target == LABELS else None)
             self.table.setFixedHeight(
-                ROW_HEIGHT * min(len(listed), _FEW if len(listed) > _FEW else 5) + 8
+                ROW_HEIGHT * min(len(listed) + 1, _FEW if len(listed) > _FEW else 5) + 8
             )
         self.select(document.chosen[document.target])
         for label, slider in self.sliders.items():
@@ -133,13 +133,14 @@ class ClassList:
         table.setColumnHidden(_BALANCE, not fitted)
         for row, label in enumerate(self.labels):
             shown = QTableWidgetItem()
-            shown.setCheckState(check_state(label not in (hidden or ())))
+            if label:
+                shown.setCheckState(check_state(label not in (hidden or ())))
             colour = QTableWidgetItem(
                 _swatch(classes.color_of(label) if label else "#000000"), str(label)
             )
-            name = QTableWidgetItem(classes.name(label) if label else "Outside")
+            name = QTableWidgetItem(classes.name(label) if label else "Eraser")
             for place, item in ((_SHOWN, shown), (_COLOUR, colour), (_NAME, name)):
-                if place != _NAME or hidden is None:
+                if place != _NAME or hidden is None or not label:
                     item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
                 table.setItem(row, place, item)
             table.removeCellWidget(row, _BALANCE)
@@ -179,7 +180,7 @@ class ClassList:
 
     def _choose_colour(self, row: int, place: int) -> None:
         document, label = self._controller.document, self.labels[row]
-        if place == _COLOUR and document.target == LABELS:
+        if label and place == _COLOUR and document.target == LABELS:
             colour = QColorDialog.getColor(
                 QColor(document.segmentation.classes.color_of(label)), self.table
             )

@@ -10,28 +10,31 @@ from typing import Any, NamedTuple
 
 from psygnal import Signal
 
+from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.lessons import Lesson
-from napari_fcm.core.types import Job
+from napari_fcm.core.types import Array, Job
 from napari_fcm.editing import measures
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.segmentation import Segmentation
+from napari_fcm.editing.shaping import Change, Scene
 from napari_fcm.editing.state import State, mask_of
 from napari_fcm.io.saved.recovery import state_folder
 from napari_fcm.io.saved.stores import base_job
-from napari_fcm.io.scan import Scan
+from napari_fcm.io.scan import Scan, resampled_note
 from napari_fcm.pipeline.inputs import Inputs
 from napari_fcm.pipeline.learning import learn_job
 from napari_fcm.pipeline.recipe import Recipe, followed_by
 from napari_fcm.pipeline.segment import announced
+from napari_fcm.viewer import navigation
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.origin import ORIGIN, PRESET, ROLE
 from napari_fcm.viewer.outputs import LABELS, MASK, STRUCTURES
 from napari_fcm.viewer.workspace import Workspace
 from napari_fcm.widgets.shared.connections import Connections
 from napari_fcm.widgets.shared.panel import Panel
-from napari_fcm.widgets.shared.parts import one_shot
+from napari_fcm.widgets.shared.parts import Text, one_shot
 from napari_fcm.widgets.shared.settings_form import SettingsForm
 from napari_fcm.widgets.shared.source_form import SourceForm
 
@@ -47,13 +50,14 @@ class _Pending(NamedTuple):
     keep_mask: bool = True
     live: bool = False
     pooled: Sequence[tuple[Inputs, Edits]] = ()  # the images that teach its model
+    classes: ClassTable = ClassTable()  # of those images together
 
 
 def _run_job(asked: _Pending, state: State, under: Base | None) -> Job[Base]:
     recipe = asked.recipe
     if asked.pooled:
-        model = state.labels.classes.naming((yield from announced(learn_job(asked.pooled))))
-        settings = recipe.settings.taught(Lesson(model=model))
+        lesson = yield from announced(_lesson_job(asked))
+        settings = recipe.settings.replace(model=None).taught(lesson)
         recipe = replace(recipe, passes=(*recipe.passes[:-1], recipe.passes[-1].using(settings)))
     base = yield from announced(base_job(asked.scan, recipe, under, state_folder()))
     state.rebased(base)  # Whatever this has to read is then not read on the window's thread.
@@ -62,11 +66,8 @@ def _run_job(asked: _Pending, state: State, under: Base | None) -> Job[Base]:
 
 def _lesson_job(asked: _Pending | None) -> Job[Lesson | None]:
     if asked and asked.pooled:
-        return Lesson(model=(yield from learn_job(asked.pooled)))
-    if asked is None or not asked.recipe.examples or asked.recipe.settings.model:
-        return None
-    last = replace(asked.recipe, passes=asked.recipe.passes[-1:])
-    return (yield from last.run(asked.scan)).model.lesson
+        return Lesson(model=asked.classes.naming((yield from learn_job(asked.pooled))))
+    return (yield from asked.recipe.lesson(asked.scan)) if asked else None
 
 
 def _rest_job(segmentation: Segmentation, time_axes: tuple[int, ...]) -> Job[Segmentation | None]:
@@ -76,6 +77,7 @@ def _rest_job(segmentation: Segmentation, time_axes: tuple[int, ...]) -> Job[Seg
 
 class Controller:
     changed = Signal()  # another document is chosen, or the chosen one has changed
+    redrawn = Signal()  # a preview has changed
     committed = Signal()
     abandoned = Signal()  # a job was cancelled, or failed
 
@@ -86,6 +88,8 @@ class Controller:
         self._watched, self._watched_mask = Connections(), Connections()
         self._loader = panel.new_worker()
         self._pending: _Pending | None = None
+        self.in_use = Text("")
+        self._tool_job: Job[Any] | None = None
         self.pooled = False  # whether the examples of all open images teach
         self._followed: weakref.ref[Base] | None = None
         self._steps: list[Iterator[None]] = []
@@ -140,6 +144,7 @@ class Controller:
         self._followed = None
         if document := self.chosen:
             self._watched.add(document.changed, self._document_changed)
+            self._watched.add(document.outputs.redrawn, self.redrawn.emit)
             if document.layer is None and (preset := document.source.layer.metadata.get(PRESET)):
                 self.form.show(self.form.settings.replace(preset=preset))
         self._document_changed()
@@ -203,7 +208,10 @@ class Controller:
         step = self.sources.step(state.carried(self.form.settings))
         is_own = layer is not None and self.users_mask is None
         mask = document.mask_array if is_own else self.sources.mask_array()
-        return document.source.scan(), Recipe((step,), mask, state.examples_for(step.settings))
+        scan = document.source.scan()
+        if layer is not None and document.source.is_apart(layer):
+            scan = replace(scan, notes=(*scan.notes, resampled_note("mask")))
+        return scan, Recipe((step,), mask, state.examples_for(step.settings))
 
     def classmates(self) -> list[tuple[Document, Edits]]:
         """The other images whose examples teach too."""
@@ -220,16 +228,20 @@ class Controller:
     def _wanted(self, lesson: Edits | None = None, **changes: Any) -> _Pending:
         document, (scan, recipe) = self.document, self.asked()
         recipe, base = recipe.revised(**changes), document.segmentation.base
-        examples = recipe.examples.changed(*lesson.items()) if lesson else recipe.examples
+        mates = self.classmates()
+        # Images that teach together share their class numbers, so none is moved.
+        examples = document.next_state.example_marks if mates else recipe.examples
+        examples = examples.changed(*lesson.items()) if lesson else examples
         earlier = base.recipe.passes if base.recipe and document.layer is not None else ()
         recipe = Recipe(followed_by(earlier, recipe.passes[-1]), recipe.mask, examples)
         own_mask = self.sources.mask.layer is not None and self.users_mask is None
-        pooled = [
-            (each.source.scan().inputs(each.mask_array), marks) for each, marks in self.classmates()
-        ]
+        pooled = [(each.source.scan().inputs(each.mask_array), marks) for each, marks in mates]
         if pooled and examples:
             pooled.append((recipe.passes[-1].framed(scan.inputs(recipe.mask)), examples))
-        return _Pending(document, scan, recipe, lesson, own_mask, pooled=pooled)
+        classes = document.segmentation.classes.completed_by(
+            each.segmentation.classes for each, _ in mates
+        )
+        return _Pending(document, scan, recipe, lesson, own_mask, pooled=pooled, classes=classes)
 
     def segment(self, lesson: Edits | None = None, *, live: bool = False, **changes: Any) -> None:
         asked = self._wanted(lesson, **changes)._replace(live=live)
@@ -238,7 +250,19 @@ class Controller:
 
     def lesson(self) -> Job[Lesson | None]:
         """A job that gives what the examples teach as they are now, if there are any."""
-        return _lesson_job(self._wanted() if self.chosen else None)
+        asked = self._wanted() if self.chosen else None
+        if (
+            asked
+            and asked.document.segmentation.base.is_blank
+            and not (asked.recipe.examples or asked.pooled or self.form.is_taught)
+        ):
+            for other in self.workspace.documents:
+                if other.next_state.example_marks:
+                    raise InputError(
+                        f"The examples are on {other.source.layer.name}. Choose that image in the "
+                        "Segment panel to apply them, or close it."
+                    )
+        return _lesson_job(asked)
 
     def revise(self, **changes: Any) -> None:
         """Run the same fit again, with a change to what acts after it."""
@@ -266,29 +290,47 @@ class Controller:
                 by_hand=drawn,
                 live=asked.live,
             )
+            if asked.pooled and base.settings and document is self.chosen:
+                self.form.show(base.settings)  # They have the model, and perhaps more classes.
             self.present(document, commit, summary, base.facts.warnings)
 
         self.worker.start(
             _run_job(asked, document.next_state, under), done, patience=_LIVE_PATIENCE * asked.live
         )
 
+    def scene(self) -> Scene:
+        """The chosen class in the time point in view; or of a large image, around the view."""
+        document = self.document
+        document.sync()
+        shown = document.edited
+        box = navigation.box_in_view(self.viewer, document.source, whole=not shown.base.is_lazy)
+        return Scene(shown, document.work.scan.inputs(), box, document.chosen[document.target])
+
+    def start_tool[Out](self, job: Job[Out], done: Callable[[Out], object]) -> None:
+        """A tool's job may replace its own earlier one, but no other."""
+        if self.worker.busy and self._tool_job is not self.worker.job:
+            raise InputError("Wait for the running job, or cancel it.")
+        self._tool_job = job
+        self.worker.start(job, done)
+
     def edit(
-        self, job: Job[Edits], then: Callable[[Segmentation], Segmentation] = lambda each: each
+        self, job: Job[Change], then: Callable[[Segmentation], Segmentation] = lambda each: each
     ) -> None:
         """Give the fixes that a job finds to what the tools edit, as one undo step."""
         if self.worker.busy:
             raise InputError("Wait for the running job, or cancel it.")
         document, role = self.document, self.document.target
 
-        def done(fixes: Edits) -> None:
-            def apply() -> None:
-                document.sync()
-                document.edit(role, then(document.part(role).fixed(*fixes.items())))
-                self.status.say(f"{len(fixes):,} voxels changed. Ctrl+Z takes it back.")
+        def apply(where: Array, fixes: Array) -> None:
+            document.sync()
+            kept = document.permitted(role, where, fixes)
+            document.edit(role, then(document.part(role).fixed(where[kept], fixes[kept])))
+            size = document.work.grid.size_text(int(kept.sum()))
+            self.status.say(f"{size} changed. Ctrl+Z takes it back.")
 
-            self._queue(self._when_free(document, apply))
-
-        self.worker.start(job, done)
+        self.worker.start(
+            job, lambda change: self._queue(self._when_free(document, partial(apply, *change)))
+        )
 
     def _is_open(self, document: Document) -> bool:
         if document.source.layer in self.viewer.layers:

@@ -3,45 +3,41 @@
 import weakref
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-from magicgui.widgets import ComboBox, SpinBox
 from superqt.utils import signals_blocked
 
 from napari_fcm.core import borders
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.settings import Cleanup
 from napari_fcm.editing import tools
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.state import mask_of
 from napari_fcm.pipeline.model import Model
 from napari_fcm.pipeline.result import Result
 from napari_fcm.viewer.outputs import FIXES, LABELS, MASK
-from napari_fcm.widgets.segment.brushes import EXAMPLE, Brushes
 from napari_fcm.widgets.segment.classes import ClassList
 from napari_fcm.widgets.segment.controller import Controller
 from napari_fcm.widgets.segment.plots import Histogram
 from napari_fcm.widgets.segment.previewing import Previewer
-from napari_fcm.widgets.segment.teaching import Teaching
+from napari_fcm.widgets.segment.tools.brushes import Brushes
+from napari_fcm.widgets.segment.tools.cutting import Cutting
+from napari_fcm.widgets.segment.tools.fixing import Fixing
+from napari_fcm.widgets.segment.tools.outlining import Outlining
+from napari_fcm.widgets.segment.tools.shaping import Shaping
+from napari_fcm.widgets.segment.tools.teaching import Teaching
 from napari_fcm.widgets.shared.parts import (
     checkbox,
     chooser,
+    column,
     fold,
-    form,
     offer,
     one_shot,
     row,
     scrolling,
 )
 
-# Each action's name for the user, and its usual size.
-_CLEANUPS = {
-    "remove-islands": ("Remove islands", 20),
-    "fill-holes": ("Fill holes", 20),
-    "open": ("Opening", 1),
-    "close": ("Closing", 1),
-}
 _MOST_TARGETS = 2000  # of a merge; a longer list would slow each stroke
 _SETTLED_MS = 1500  # Results that are only leafed through are never fitted.
 
@@ -60,21 +56,6 @@ class CorrectTab:
             "Show fixes", "Show the pinned voxels as a layer.", guarded(self._show_fixes)
         )
         self.merge_target = chooser("into", "The class that the chosen one joins.")
-        self.cleanup = ComboBox(
-            label="Action",
-            choices=[(name, action) for action, (name, _) in _CLEANUPS.items()],
-            tooltip="Clean-ups are repeated on every run, and never change a fix.",
-        )
-        self.cleanup_size = SpinBox(
-            label="Size",
-            min=1,
-            max=10**7,
-            value=20,
-            tooltip="The largest island or hole in voxels, or the radius of an opening or closing.",
-        )
-        self.cleanup.changed.connect(
-            lambda action: setattr(self.cleanup_size, "value", _CLEANUPS[action][1])
-        )
         self.edit_mask = checkbox(
             "Edit the mask",
             "The tools then edit the mask, and the next run uses that.",
@@ -98,12 +79,22 @@ class CorrectTab:
             "Your fixes and examples stay.",
             lambda: controller.revise(balance=(), merges=(), cleanup=()),
         )
-        self._for_labels = self.teaching.native, classes, self.brushes.buttons[EXAMPLE].native
+        self._for_labels = classes, self.teaching.button.native
+        self.fixing, self.outlining = (
+            Fixing(controller, self.brushes),
+            Outlining(controller, self.brushes),
+        )
+        self.cutting, self.shaping = (
+            Cutting(controller, self.brushes),
+            Shaping(controller, self.brushes),
+        )
+        every: list[Any] = [self.fixing, self.outlining, self.teaching, self.cutting, self.shaping]
+        self.options = {tool.button.text: tool.native for tool in every}
+        self.options[""] = column(self.histogram, self._reset)  # with no tool in hand
         self.native = scrolling(
             self.classes.native,
-            *self.brushes.widgets,
-            self.teaching.native,
-            self.histogram,
+            row(*(tool.button for tool in every)),
+            *self.options.values(),
             row(
                 self.edit_mask,
                 self.show_fixes,
@@ -112,24 +103,17 @@ class CorrectTab:
                 ),
             ),
             classes,
-            fold(
-                "Clean up",
-                form(self.cleanup, self.cleanup_size),
-                row(
-                    button(
-                        "Chosen class",
-                        "Clean up the class chosen in the list.",
-                        lambda: self.clean(self.brushes.label),
-                    ),
-                    button("All classes", "Clean up every class.", lambda: self.clean(None)),
-                ),
-            ),
-            self._reset,
         )
+        self.brushes.tool_changed.connect(self._show_options)
+        self._show_options()
         self._fitter, self._timer = controller.panel.new_worker(), one_shot(self.native, self._fit)
         self._replayed: weakref.ref[Base] | None = None
         controller.abandoned.connect(self.histogram.clear)
         controller.changed.connect(self._show)
+
+    def _show_options(self) -> None:
+        for tool, options in self.options.items():
+            options.setVisible(tool == self.brushes.tool)
 
     def _show(self) -> None:
         self.classes.show()
@@ -224,35 +208,15 @@ class CorrectTab:
         document.edit(LABELS, tools.with_class(document.segmentation, label))
         self.brushes.pick(label)
 
-    def _is_refined(self, *labels: int | None) -> bool:
-        """Whether a change to these classes goes into the settings. Otherwise it makes fixes."""
-        shown = self._controller.document.edited
-        return bool(shown.fitted) and not shown.base.stale and {*labels} <= {None, *shown.fitted}
-
     def merge(self) -> None:
         controller, labels = self._controller, self._controller.document.require_labels()
         source, target = self.brushes.label, self.merge_target.native.currentData()
-        if source == target:
+        if source in (0, target):
             raise InputError("Choose two different classes to merge.")
-        if self._is_refined(source, target):
+        if labels.is_refined(source, target):
             controller.revise(merges=(*controller.latest.recipe.settings.merges, (source, target)))
         else:
             controller.edit(
                 tools.merging(labels, source, target), partial(tools.without_class, source)
             )
         self.brushes.pick(target)
-
-    def clean(self, label: int | None) -> None:
-        controller, document = self._controller, self._controller.document
-        document.sync()
-        label = None if document.target == MASK else label
-        if label == 0 or (label and document.edited.fitted and label not in document.edited.fitted):
-            raise InputError("Clean-ups never change what you painted. Choose a fitted class.")
-        step = Cleanup(action=self.cleanup.value, size=self.cleanup_size.value)
-        if self._is_refined(label):
-            step = step.model_copy(update={"label": label})
-            controller.revise(cleanup=(*controller.latest.recipe.settings.cleanup, step))
-        else:
-            controller.edit(
-                tools.cleaning(document.edited, document.work.scan.inputs(), step, label)
-            )

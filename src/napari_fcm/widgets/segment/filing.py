@@ -163,6 +163,7 @@ class Filing:
                 choices[str(twin.unique_id)] = chosen
             sources.image.layer = viewer.add_layer(twin)
             sources.mask.layer = None
+        sources.extras.align.value = scan.choices.align
         if scan.choices.voxel_size:
             sources.resize(scan.grid.steps, scan.grid.unit)
         return controller.document

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from napari.layers import Labels
 
 from napari_fcm.analysis.doubt import DoubtfulRegion, doubtful_regions
 from napari_fcm.analysis.regions import regions
@@ -18,15 +19,16 @@ from napari_fcm.core.types import Job, as_job, finish
 from napari_fcm.editing import measures
 from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.io.grid import Grid
-from napari_fcm.io.saved.rows import structure_rows, volume_rows
+from napari_fcm.io.saved.rows import region_rows, structure_rows, volume_rows
+from napari_fcm.io.scan import resampled_note
 from napari_fcm.io.tables import Row
 from napari_fcm.pipeline.recipe import key_of
-from napari_fcm.viewer import navigation
+from napari_fcm.viewer import navigation, others
 from napari_fcm.viewer.outputs import STRUCTURES
-from napari_fcm.widgets.segment.brushes import Brushes
 from napari_fcm.widgets.segment.controller import Controller
 from napari_fcm.widgets.segment.objects_fold import ObjectsFold
-from napari_fcm.widgets.segment.view_controls import ViewControls
+from napari_fcm.widgets.segment.tools.brushes import Brushes
+from napari_fcm.widgets.segment.views.controls import ViewControls
 from napari_fcm.widgets.shared.layer_box import LayerBox, is_marks
 from napari_fcm.widgets.shared.parts import Text, checkbox, fold, form, one_shot, row, scrolling
 from napari_fcm.widgets.shared.table import Table
@@ -42,7 +44,6 @@ _SCORE_COLUMNS = {
     "f1": "F1",
     "accuracy": "Accuracy",
 }
-_MOST_VOXELS = 1 << 24  # of a large image, for what needs all its voxels at once
 _MOST_LISTED = 12
 _SETTLE_MS = 120  # lets a run of strokes or undos pass before anything is counted again
 
@@ -80,20 +81,26 @@ def _structure_columns(first: Row) -> dict[str, str]:
 
 
 class InspectTab:
-    def __init__(self, controller: Controller, brushes: Brushes) -> None:
+    def __init__(self, controller: Controller, brushes: Brushes, views: ViewControls) -> None:
         self._controller, panel = controller, controller.panel
         guarded, button = controller.status.guarded, controller.status.button
         self._counter = panel.new_worker()
         self._doubtful: list[DoubtfulRegion] | None = None
         self._base: Any = None
         self._place = -1
-        self.views = ViewControls(controller, brushes)
         self.volumes = Table()
         self.volumes.setToolTip("Weighted mL is the sum of the class's memberships.")
         self.doubts, self.regions, self.scores = Table(4, guarded(self._visit)), Table(), Table(7)
         self.structures = Table(8)
         self.summary, self.region_counts = Text(), Text()
         self.reference = LayerBox(panel, "Reference", "A layer with the true labels.", is_marks)
+        self.atlas = LayerBox(
+            panel,
+            "Regions",
+            "Any layer of labels, such as an atlas.",
+            lambda layer: isinstance(layer, Labels),
+        )
+        self.by_region = Table(8)
         self.uncertainty = checkbox(
             "Uncertainty layer", "Bright where two classes nearly tie.", lambda _: self._recount()
         )
@@ -128,7 +135,7 @@ class InspectTab:
             self.regions,
         )
         self.native = scrolling(
-            *self.views.widgets,
+            views.looks_row,
             self.volumes,
             row(self.uncertainty, export(self.volumes, "volumes.csv", self._count)),
             self.structures_fold,
@@ -145,6 +152,15 @@ class InspectTab:
             ),
             self.doubts,
             self.regions_fold,
+            fold(
+                "Volumes by region",
+                form(self.atlas.box),
+                row(
+                    button("Tabulate", "Each class's size in each region.", self.tabulate),
+                    export(self.by_region, "by_region.csv", self.tabulate),
+                ),
+                self.by_region,
+            ),
             fold(
                 "Score against a reference",
                 form(self.reference.box),
@@ -166,7 +182,7 @@ class InspectTab:
         if base != self._base:
             self._base, self._doubtful = base, None
             self._counter.cancel()
-            for table in (self.doubts, self.regions, self.scores):
+            for table in (self.doubts, self.regions, self.scores, self.by_region):
                 table.fill([])
             self.summary.say("")
             self.region_counts.say("")
@@ -241,7 +257,7 @@ class InspectTab:
         labels, grid = document.require_labels(), document.work.grid
         box = tuple(slice(0, size) for size in labels.shape)
         if labels.base.is_lazy:
-            box = navigation.box_in_view(controller.viewer, document.source, _MOST_VOXELS)
+            box = navigation.box_in_view(controller.viewer, document.source)
 
         def done(found: Out) -> None:
             size = " × ".join(str(at.stop - at.start) for at in box)
@@ -326,14 +342,37 @@ class InspectTab:
 
         self._compute("Measuring regions", table, show)
 
+    def tabulate(self, then: Then = _nothing) -> None:
+        if (layer := self.atlas.layer) is None:
+            raise InputError("Choose the layer with the regions first.")
+        source = self._controller.document.source
+        parts, names = source.marks(layer, "layer of regions"), others.classes_of(layer)
+
+        def table(labels: Segmentation, grid: Grid, box: Box) -> list[Row]:
+            return list(
+                region_rows(labels.within(box), labels.classes, np.asarray(parts[box]), names, grid)
+            )
+
+        def show(rows: list[Row]) -> None:
+            size = {"volume_ml": "mL"} if rows and rows[0]["volume_ml"] else {"voxels": "Voxels"}
+            self.by_region.fill(
+                rows, {"region_name": "Region", "name": "Class", **size, "share": "Share"}
+            )
+            if source.is_apart(layer):
+                self._controller.status.say(resampled_note("layer of regions"))
+            then()
+
+        self._compute("Counting by region", table, show)
+
     def score(self, then: Then = _nothing) -> None:
         if (layer := self.reference.layer) is None:
             raise InputError("Choose a reference layer first.")
-        truth = self._controller.document.source.marks(layer, "reference")
+        source = self._controller.document.source
+        truth, moved = source.marks(layer, "reference"), source.is_apart(layer)
 
         def show(scores: Scores) -> None:
             self.scores.fill_narrowly([asdict(each) for each in scores.classes], _SCORE_COLUMNS)
-            self.summary.say(scores.summary())
+            self.summary.say(" ".join([scores.summary(), *[resampled_note("reference")] * moved]))
             then()
 
         self._compute("Scoring", lambda labels, _, box: score(labels.within(box), truth[box]), show)

@@ -12,8 +12,8 @@ from napari_fcm.pipeline.objects import Counting, Regrouping, regrouped
 from napari_fcm.viewer import navigation
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.outputs import OBJECTS
-from napari_fcm.widgets.segment.brushes import Brushes
 from napari_fcm.widgets.segment.controller import Controller
+from napari_fcm.widgets.segment.tools.brushes import Brushes, Drag
 from napari_fcm.widgets.shared.parts import Text, chooser, fold, offer, one_shot, row
 from napari_fcm.widgets.shared.table import Table
 
@@ -38,12 +38,12 @@ class ObjectsFold:
                 button("Export CSV", "Save the table, with all its columns.", self.export),
             ),
             row(
-                brushes.add_drag_tool(
+                brushes.add_tool(
                     SPLIT,
                     "Drag from one part of an object to the other, to make them two.",
                     partial(self.regroup, "split"),
                 ),
-                brushes.add_drag_tool(
+                brushes.add_tool(
                     JOIN, "Drag across objects to make them one.", partial(self.regroup, "join")
                 ),
                 button("Stop counting", "Remove the objects. Ctrl+Z brings them back.", self.stop),
@@ -126,9 +126,8 @@ class ObjectsFold:
         self._timer.stop()
         self._recount(lambda: self.table.export("objects.csv"))
 
-    def regroup(self, action: Literal["join", "split"], points: Any) -> None:
-        """`points` are indices along a stroke."""
-        document = self._controller.document
+    def regroup(self, action: Literal["join", "split"], drag: Drag) -> None:
+        document, points = self._controller.document, drag.points
         if (counting := document.state.counting) is None or self._known is None:
             raise InputError("There are no objects yet. Choose their class, and press Count.")
         numbered = self._known[1].numbered

@@ -8,14 +8,13 @@ from typing import Any
 import napari
 from magicgui.widgets import PushButton
 from napari.layers import Labels
-from qtpy.QtWidgets import QFileDialog, QMenu, QTabWidget
+from qtpy.QtWidgets import QFileDialog, QLabel, QMenu, QTabWidget
 
 from napari_fcm.core.types import as_job
 from napari_fcm.pipeline.segment import announced
 from napari_fcm.pipeline.suggest import Suggestion, suggest_job
 from napari_fcm.viewer.outputs import LABELS, prepare_labels_layers
 from napari_fcm.viewer.workspace import Workspace
-from napari_fcm.widgets.segment.brushes import EXAMPLE
 from napari_fcm.widgets.segment.controller import Controller
 from napari_fcm.widgets.segment.correct_tab import CorrectTab
 from napari_fcm.widgets.segment.filing import Filing
@@ -25,6 +24,8 @@ from napari_fcm.widgets.segment.previewing import Previewer
 from napari_fcm.widgets.segment.recovery_offer import RecoveryOffer
 from napari_fcm.widgets.segment.review_bar import ReviewBar
 from napari_fcm.widgets.segment.save_tab import SaveTab
+from napari_fcm.widgets.segment.tools.brushes import EXAMPLE
+from napari_fcm.widgets.segment.views.controls import ViewControls
 from napari_fcm.widgets.shared.panel import Panel
 from napari_fcm.widgets.shared.parts import form, row, scrolling
 from napari_fcm.widgets.shared.settings_form import SettingsForm
@@ -43,7 +44,8 @@ class SegmentPanel(Panel):
         self.controller = controller = Controller(self, self.sources, self.form)
         self.filing, self.previewer = Filing(controller), Previewer(controller)
         self.correct = CorrectTab(controller, self.previewer)
-        self.inspect = InspectTab(controller, self.correct.brushes)
+        self.views = ViewControls(controller, self.correct.brushes)
+        self.inspect = InspectTab(controller, self.correct.brushes, self.views)
         self.saving = SaveTab(controller, self.filing)
         self.offer = RecoveryOffer(controller, self.filing)
         self.convergence, self.sweep = Convergence(), Sweep()
@@ -79,8 +81,11 @@ class SegmentPanel(Panel):
             top,
             self.offer,
             row(self.run_button, self.teach_button, self.previewer.checkbox),
-            self.status,
+            self.views.planes_row,
         )
+        labels = top.native.findChildren(QLabel)
+        for label in labels:
+            label.setFixedWidth(max(each.sizeHint().width() for each in labels))
         self.run_button.native.parent().layout().setStretch(0, 1)
         self.tabs = QTabWidget()
         self.tabs.addTab(
@@ -100,6 +105,8 @@ class SegmentPanel(Panel):
         ):
             self.tabs.addTab(tab.native, title)
         self.place(self.tabs, stretch=1)
+        # Messages come last, where their coming and going moves no control.
+        self.place(controller.in_use, self.status, self.views.under_cursor)
         self.native.setMinimumWidth(370)
         controller.changed.connect(self._enable_tabs)
         controller.choose()

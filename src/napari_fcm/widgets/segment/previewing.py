@@ -125,7 +125,7 @@ class Previewer:
         if settings.numbers_like(shown.base.settings):
             (index, fixes), classes = shown.fixes.within(key, shown.shape), shown.classes
             labels[index] = merged(fixes.clip(0, MAX_CLASSES), settings)
-        outputs.show_slice(PREVIEW, labels, key, shown.base.labels)
+        outputs.show_part(PREVIEW, labels, key, shown.base.labels)
         outputs.paint_classes(PREVIEW, classes)
         if document.layer is not None and document.layer.visible:
             document.layer.visible = False

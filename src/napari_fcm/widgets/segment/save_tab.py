@@ -1,15 +1,21 @@
 """The Save tab."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from magicgui.widgets import CheckBox
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QFileDialog
 
+from napari_fcm.core.errors import InputError
+from napari_fcm.core.types import as_job
 from napari_fcm.io import files
 from napari_fcm.io.saved.saving import Options
 from napari_fcm.io.saved.snippet import python_for
 from napari_fcm.pipeline.describe import methods_paragraph
+from napari_fcm.viewer import navigation
 from napari_fcm.viewer.origin import origin_of
+from napari_fcm.viewer.outputs import LABELS
 from napari_fcm.widgets.segment.controller import Controller
 from napari_fcm.widgets.segment.filing import Filing
 from napari_fcm.widgets.shared.parts import FolderEdit, Text, form, row, scrolling
@@ -48,6 +54,23 @@ class SaveTab:
                 ),
                 button("Copy Python", "A script that gives this result.", self._copy_python),
             ),
+            row(
+                button(
+                    "Figure of planes",
+                    "The planes through the crosshair, at 300 dpi.",
+                    lambda: self._ask("figure.png", self.save_figure),
+                ),
+                button(
+                    "Montage",
+                    "Twelve slices like the one in view, at 300 dpi.",
+                    lambda: self._ask("montage.png", partial(self.save_figure, montage=True)),
+                ),
+                button(
+                    "Surface",
+                    "The ticked classes as one smooth STL surface, in the scanner's space.",
+                    lambda: self._ask("surface.stl", self.save_surface),
+                ),
+            ),
         )
         controller.sources.image_changed.connect(self._suggest_folder)
         controller.committed.connect(self._suggest_folder)
@@ -83,6 +106,50 @@ class SaveTab:
             self._has_field and self.corrected.value,
         )
         self._filing.save(self.folder.chosen(), Options(dicom_seg=dicom_seg, corrected=corrected))
+
+    def _ask(self, name: str, write: Callable[[Path], None]) -> None:
+        if path := QFileDialog.getSaveFileName(self.native, "Export", name)[0]:
+            write(Path(path))
+
+    def _export(self, path: Path, write: Callable[[], None]) -> None:
+        controller = self._controller
+        if controller.worker.busy:
+            raise InputError("Wait for the running job, or cancel it.")
+        controller.worker.start(
+            as_job(write, "Exporting"), lambda _: controller.status.say(f"Saved {path}")
+        )
+
+    def save_figure(self, path: Path, *, montage: bool = False) -> None:
+        """As the labels are shown: ticked classes, filled or as outlines, in this contrast."""
+        viewer, document = self._controller.viewer, self._controller.document
+        document.require_labels()
+        source, space = document.source, document.work.grid.space_axes
+        across = [
+            a
+            for a, at in enumerate(source.slice_in_view(viewer.dims))
+            if at is not None and a in space
+        ]
+        self._export(
+            path,
+            partial(
+                document.work.save_figure,
+                path,
+                at=navigation.index_in_view(viewer, source),
+                montage=across[0] if montage and across else None,
+                classes=[
+                    k
+                    for k in document.segmentation.listed
+                    if k not in document.outputs.hidden_classes
+                ],
+                limits=tuple(source.layer.contrast_limits),
+                outlines=bool(document.layer_for(LABELS).contour),
+            ),
+        )
+
+    def save_surface(self, path: Path) -> None:
+        document = self._controller.document
+        ticked = set(document.require_labels().listed) - document.outputs.hidden_classes
+        self._export(path, partial(document.work.save_surface, path, sorted(ticked)))
 
     def _copy(self, text: str) -> None:
         QApplication.clipboard().setText(text)  # type: ignore[union-attr]

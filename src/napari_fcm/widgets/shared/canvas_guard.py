@@ -12,11 +12,16 @@ from qtpy.QtWidgets import QMainWindow, QOpenGLWidget  # type: ignore[attr-defin
 _GUARDED = "napari-fcm guarded"
 
 
-def guard_canvas(viewer: Any, docked: Any) -> None:
-    """Make the canvas's context current first, for as long as the window lives."""
+def canvas_of(docked: Any) -> Any | None:
+    """napari's canvas, in the window that a widget is docked in."""
     while docked is not None and not isinstance(docked, QMainWindow):
         docked = docked.parent()
-    canvas = docked.centralWidget().findChild(QOpenGLWidget) if docked else None  # type: ignore[union-attr]
+    return docked.centralWidget().findChild(QOpenGLWidget) if docked else None  # type: ignore[union-attr]
+
+
+def guard_canvas(viewer: Any, docked: Any) -> None:
+    """Make the canvas's context current first, for as long as the window lives."""
+    canvas = canvas_of(docked)
     if canvas is None or canvas.property(_GUARDED):
         return
     canvas.setProperty(_GUARDED, True)

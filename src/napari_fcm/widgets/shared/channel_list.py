@@ -7,8 +7,9 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QListWidget, QListWidgetItem
 
 from napari_fcm.viewer.origin import same_file, shape_of
+from napari_fcm.viewer.source import Source
 from napari_fcm.widgets.shared.layer_box import is_image
-from napari_fcm.widgets.shared.parts import Text, check_state, column, items_of
+from napari_fcm.widgets.shared.parts import Text, check_state, checkbox, column, items_of
 
 _ID = Qt.ItemDataRole.UserRole
 
@@ -21,14 +22,23 @@ class ChannelList:
             "Ticked layers are segmented together with the image, such as T2 with T1."
         )
         self.list.itemChanged.connect(lambda _: changed())
-        self.native = column(Text("Use as further channels"), self.list)
+        self.align = checkbox(
+            "Align them to the image",
+            "Move each rigidly, if the head moved between scans.",
+            lambda _: changed(),
+        )
+        self.native = column(Text("Use as further channels"), self.list, self.align)
 
     def offer(self, image: Any | None) -> None:
-        """List the layers of the image's shape. Those from its own file start out ticked."""
+        """List the layers of the image's shape or place. Those of its own file start ticked."""
         known = {item.data(_ID): item.checkState() for item in items_of(self.list)}
         self.list.clear()
         for layer in self._layers if image is not None else ():
-            if is_image(layer) and layer is not image and shape_of(layer) == shape_of(image):
+            if (
+                is_image(layer)
+                and layer is not image
+                and (shape_of(layer) == shape_of(image) or Source(image).movable(layer))
+            ):
                 item = QListWidgetItem(layer.name)
                 item.setData(_ID, str(layer.unique_id))
                 item.setCheckState(known.get(item.data(_ID), check_state(same_file(image, layer))))

@@ -36,6 +36,7 @@ class Worker(QObject):
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="napari-fcm-panel")
         self._cancelled: threading.Event | None = None
         self._closed = False
+        self.job: Job[Any] | None = None  # the one under way
         self._delivered.connect(self._receive, Qt.ConnectionType.QueuedConnection)
 
     @property
@@ -54,6 +55,7 @@ class Worker(QObject):
         if self._closed:
             return
         self.cancel()
+        self.job = job
         self._cancelled = cancelled = threading.Event()
         running = self._pool.submit(self._run, job, done, cancelled, cancellable)
         self.busy_changed.emit(True)
@@ -70,7 +72,7 @@ class Worker(QObject):
         self._pool.shutdown(wait=False)
 
     def _end(self) -> None:
-        self._cancelled = None
+        self._cancelled = self.job = None
         self.busy_changed.emit(False)
 
     def _run[Out](

@@ -1,10 +1,9 @@
 """One plane of an image with its labels, drawn to scale."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QPointF, QRectF, Qt
+from qtpy.QtCore import QRectF
 from qtpy.QtGui import QColor, QImage, QPainter
 from qtpy.QtWidgets import QWidget
 
@@ -13,34 +12,23 @@ from napari_fcm.core.types import Array
 from napari_fcm.io.thumbnail import overlay
 
 _LARGEST_PICTURE = 512
-_EDGES = (
-    Qt.AlignmentFlag.AlignTop | Qt.AlignmentFlag.AlignHCenter,
-    Qt.AlignmentFlag.AlignBottom | Qt.AlignmentFlag.AlignHCenter,
-    Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter,
-    Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter,
-)
+
+
+def as_picture(rgb: Array) -> QImage:
+    height, width = rgb.shape[:2]
+    return QImage(rgb.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
 
 
 class PlaneView(QWidget):
-    """A picture drawn to scale. Places on it are shares of its height and width."""
+    """A picture drawn to scale."""
 
-    def __init__(
-        self, clicked: Callable[[float, float], None] | None = None, smallest: int = 120
-    ) -> None:
+    def __init__(self, smallest: int) -> None:
         super().__init__()
-        self._clicked = clicked
-        self.picture = QImage()
-        self.aspect = 1.0
-        self.crosshair: tuple[float, float] | None = None
-        self.letters: tuple[str, ...] = ()
+        self.picture, self.aspect = QImage(), 1.0
         self.setMinimumSize(smallest, smallest)
 
     def show_picture(self, rgb: Array, aspect: float) -> None:
-        height, width = rgb.shape[:2]
-        self.picture = QImage(
-            rgb.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888
-        ).copy()
-        self.aspect = aspect
+        self.picture, self.aspect = as_picture(rgb), aspect
         self.update()
 
     def picture_area(self) -> QRectF:
@@ -53,26 +41,7 @@ class PlaneView(QWidget):
         painter, area = QPainter(self), self.picture_area()
         painter.fillRect(self.rect(), QColor("black"))
         painter.drawImage(area, self.picture)
-        painter.setPen(QColor(255, 255, 255, 170))
-        if self.crosshair:
-            y = area.top() + self.crosshair[0] * area.height()
-            x = area.left() + self.crosshair[1] * area.width()
-            painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
-            painter.drawLine(QPointF(x, area.top()), QPointF(x, area.bottom()))
-        painter.setPen(QColor("white"))
-        for letter, edge in zip(self.letters, _EDGES, strict=False):
-            painter.drawText(self.rect().adjusted(4, 2, -4, -2), edge, letter)
         painter.end()
-
-    def mousePressEvent(self, event: Any) -> None:
-        area, at = self.picture_area(), QPointF(event.pos())
-        if self._clicked and area.contains(at):
-            self._clicked(
-                (at.y() - area.top()) / area.height(), (at.x() - area.left()) / area.width()
-            )
-
-    def mouseMoveEvent(self, event: Any) -> None:
-        self.mousePressEvent(event)
 
 
 def show_plane(

@@ -6,7 +6,6 @@ from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
 from psygnal import Signal
 
 from napari_fcm.core.errors import InputError
-from napari_fcm.core.lessons import Learned
 from napari_fcm.core.settings import AFTER_FIT, Settings, choices_of, group_of
 from napari_fcm.widgets.shared.parts import fold, form, narrow
 
@@ -37,7 +36,7 @@ def _control(name: str) -> Any:
     return typed
 
 
-def _number(text: str, title: str) -> float:
+def number(text: str, title: str) -> float:
     try:
         return float(text)
     except ValueError:
@@ -84,9 +83,9 @@ class SettingsForm:
             if not self._centres.value.strip():
                 raise InputError("Type the centres, such as 40; 110; 150, or choose another start.")
             rows = self._centres.value.split(";")
-            return tuple(tuple(_number(text, "A centre") for text in row.split()) for row in rows)
+            return tuple(tuple(number(text, "A centre") for text in row.split()) for row in rows)
         if isinstance(control, LineEdit):
-            return _number(control.value, control.label) if control.value.strip() else None
+            return number(control.value, control.label) if control.value.strip() else None
         return control.value
 
     @property
@@ -98,8 +97,9 @@ class SettingsForm:
         return self._settings.replace(**values)
 
     @property
-    def model(self) -> Learned | None:
-        return self._settings.model
+    def is_taught(self) -> bool:
+        """Whether the settings hold what was taught on other images."""
+        return bool(self._settings.model or self._settings.borders)
 
     def _edited(self, name: str) -> None:
         if self._showing:

@@ -193,7 +193,12 @@ class SourceForm:
             for box in (self.time, self.channel)
         )
         return Source(
-            layer, time, channel, self.level.native.currentData() or 0, self.extras.ticked
+            layer,
+            time,
+            channel,
+            self.level.native.currentData() or 0,
+            self.extras.ticked,
+            self.extras.align.value,
         )
 
     def step(self, settings: Settings) -> Pass:

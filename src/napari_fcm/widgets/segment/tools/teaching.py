@@ -9,13 +9,14 @@ from superqt.utils import signals_blocked
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
 from napari_fcm.editing import tools
+from napari_fcm.editing.state import refinements
 from napari_fcm.io.models import MODEL_SUFFIX, load_model
 from napari_fcm.pipeline.learning import teaches_looks
 from napari_fcm.pipeline.recipe import key_of
-from napari_fcm.widgets.segment.brushes import EXAMPLE, Brushes
 from napari_fcm.widgets.segment.controller import Controller
 from napari_fcm.widgets.segment.previewing import Previewer
-from napari_fcm.widgets.shared.parts import Text, checkbox, column, row
+from napari_fcm.widgets.segment.tools.brushes import EXAMPLE, Brushes
+from napari_fcm.widgets.shared.parts import checkbox, column, row
 from napari_fcm.widgets.shared.source_form import VOLUME
 
 _MOST_LIVE = 1 << 22  # voxels; of a larger image, only the slice in view follows each stroke
@@ -27,13 +28,15 @@ class Teaching:
         self._controller, self._brushes, self._previewer = controller, brushes, previewer
         guarded, button = controller.status.guarded, controller.status.button
         self._followed: Edits | None = None  # the examples that the view has, or is getting
+        self.button = brushes.add_tool(
+            EXAMPLE, "Paint a little of each class, and the whole image learns."
+        )
         self.pooled = checkbox(
             "Learn from all open images",
             "The examples on every open image teach one model. Class numbers are shared.",
             guarded(self._pool),
         )
         self.doubt = checkbox("Show doubt", "Bright where more examples help most.", lambda _: None)
-        self.in_use = Text()
         self._drop = button("Drop model", "Go back to the method, or to examples.", self.drop)
         self.native = column(
             row(self.pooled, self.doubt),
@@ -50,17 +53,15 @@ class Teaching:
                 button("Load model", "Segment with a model that was saved.", self._ask_to_load),
                 self._drop,
             ),
-            self.in_use,
         )
         controller.changed.connect(guarded(self._follow))
         controller.form.changed.connect(self._show_model)
         self._show_model()
 
     def _show_model(self) -> None:
-        model = self._controller.form.model
-        self._drop.enabled = model is not None
-        given = model is not None and not self.pooled.value
-        self.in_use.say("A model gives the classes, so examples only keep their own." * given)
+        self._drop.enabled = taught = self._controller.form.is_taught
+        given = taught and not self.pooled.value
+        self._controller.in_use.say("What was taught on other images gives the classes." * given)
 
     def _follow(self) -> None:
         """With the brush in hand, the result follows each change of the examples."""
@@ -95,7 +96,7 @@ class Teaching:
 
     def drop(self) -> None:
         form = self._controller.form
-        form.show(form.settings.replace(model=None))
+        form.show(form.settings.replace(model=None, borders=None))
 
     def learn(self) -> None:
         controller = self._controller
@@ -104,6 +105,9 @@ class Teaching:
             raise InputError(
                 "There are no examples yet. Press Examples, choose a class, and paint."
             )
+        painted = controller.document.next_state.example_marks.values()
+        if controller.form.settings.model and len(painted) < 2 and not controller.classmates():
+            raise InputError("To replace the model, paint examples of every class.")
         self.drop()
         # The examples place the borders; an earlier balance would move them a second time.
         controller.segment(balance=())
@@ -131,7 +135,9 @@ class Teaching:
                 "There is no model yet. With the general preset, paint examples of two classes."
             )
         labels.classes.naming(model).save(path)
-        self._controller.status.say(f"Saved the model as {path}")
+        left_out = " It holds no balance, merge or clean-up; a settings file does."
+        refined = bool(refinements(labels.base.settings))
+        self._controller.status.say(f"Saved the model as {path}.{left_out * refined}")
 
     def _ask_to_load(self) -> None:
         if path := QFileDialog.getOpenFileName(self.native, "Load a model", "", _FILES)[0]:

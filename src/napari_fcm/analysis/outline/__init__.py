@@ -1,0 +1,1 @@
+"""Outlining one object from strokes."""

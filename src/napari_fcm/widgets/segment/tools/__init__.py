@@ -1,0 +1,1 @@
+"""The tools of the Correct tab, each with its options."""

@@ -1,0 +1,1 @@
+"""The four-up layout, and what is drawn over a view."""
