@@ -4,6 +4,7 @@ nav:
   - index.md
   - tutorial.md
   - how-to.md
+  - editing.md
   - teaching.md
   - troubleshooting.md
   - brains.md

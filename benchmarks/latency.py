@@ -71,11 +71,6 @@ def measure(window, phantom, preset):
     labels, document, histogram = window.labels, window.document, panel.correct.histogram
     record("Stroke", lambda turn: timer.done(lambda: labels.paint(centre, 1 + turn % 2)))
     record("Undo", lambda _: timer.done(labels.undo))
-    point = [document.source.point_at(centre)]
-    record(
-        "Smart fix",
-        lambda turn: timer.done(lambda: panel.correct.brushes.smart_fix(point)),
-    )
     border = histogram.lines[0]
     record("Border drag", lambda _: timer.previewed(lambda: border.setValue(border.value() * 1.02)))
     record(

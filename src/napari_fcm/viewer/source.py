@@ -211,8 +211,13 @@ class Source:
                 )
 
     def lend_size(self, other: Any) -> None:
-        """Lay a file of the image's shape that has no voxel size onto the image."""
+        """Lay a file of the image's shape that has no voxel size onto the image, and likewise an
+        array that was given the image's scale but no place."""
         ours, theirs = origin_of(self.layer), origin_of(other)
+        if ours and not theirs and shape_of(other) == shape_of(self.layer):
+            if np.allclose(other.scale, self.layer.scale) and not other.translate.any():
+                other.translate = self.layer.translate
+            return
         if not (ours and theirs) or ours.grid.affine is not None or theirs.grid.unit:
             return
         unmoved = (other.scale == 1).all() and not other.translate.any()

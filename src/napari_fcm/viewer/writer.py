@@ -30,7 +30,10 @@ def _origin_under(shape: tuple[int, ...], meta: dict[str, Any]) -> Origin | None
             if isinstance(each, Origin)
             and each.grid.shape == shape
             and np.allclose(each.grid.spacing, meta["scale"])
-            and np.allclose(each.grid.translation or 0, meta["translate"])
+            and any(
+                np.allclose(at or 0, meta["translate"])
+                for at in (each.grid.translation, each.grid.origin)
+            )
         }
         if len(grids) > 1:
             raise InputError(

@@ -94,7 +94,7 @@ class _Search:
         reach = self.radius and self.radius / size
         votes = parallel_map(
             lambda each: Cells(cells, inside, outside, self.steps * zoom, each).solved(
-                start, reach
+                start, 1 / zoom[self.shape > 1].max(), reach
             ),
             tolerances,
         )

@@ -23,17 +23,22 @@ _BLUR_OF_ONE, _BLUR_FALL = 4.5, 0.3
 _SUREST_ODDS = 6.0
 _STROKES_SAY, _REST_SAY, _OUTSIDE_SAY = 0.3, 0.13, 0.1  # in the histograms, beside region and shell
 _SHELL = 0.35  # of the object's radius
-_LOCAL = 0.4  # the weight of the memberships among the two classes nearby
+# In each round, the weight of the memberships among the two classes nearby. In the last they
+# put the border halfway between those.
+_LOCAL = 0.4, 0.4, 1.5
 _STEP = 0.28  # what a path costs per cell, beside its squared jumps
 _NEAR, _NEAR_RANGE, _OUTSIDE = 2.0, 0.12, 2.8  # the pull and the push of strokes
 _ROAMING, _FIRST_ROAMING, _FIRST_RANGE = 0.25, 1.1, 6.2  # the cost of a long path
-# An object reaches about this far from a stroke: so many cells, a share of the longest stroke, and
+# An object reaches about this far from a stroke: so many voxels, a share of the longest stroke, and
 # a share of the way to where this share of the cells is unlike it. Beyond, cells lose.
-_REACH, _REACH_OF_STROKE, _REACH_OF_DEPTH, _UNLIKE_SHARE, _UNLIKE = 4.2, 0.5, 0.8, 0.28, 4.0
+_REACH, _REACH_OF_STROKE, _REACH_OF_DEPTH, _UNLIKE_SHARE, _UNLIKE = 6, 0.5, 0.8, 0.28, 4.0
 _BEYOND, _MOST_BEYOND = 1.5, 4
-_SMOOTHNESS, _EDGE, _LEAST_COST = 0.16, 0.75, 0.05  # of the surface, per cell of radius
+_SMOOTHNESS, _EDGE, _LEAST_COST = 0.18, 0.75, 0.05  # of the surface, per cell of radius
 _CAUTION = 1.35  # One stroke has to reach far. With more, a leak would undo what the user has done.
-_ROUNDS, _ITERATIONS = 3, 60
+_FIRST_RADIUS = 0.33  # of the reach; a first cut that is too smooth collapses
+_UNDECIDED = 0.3  # where cells start; from 0, a faint object would not rise in time
+_DEEPEST = 15  # voxels, beyond the longest stroke
+_ITERATIONS = 60
 _PINNED, _FAR = np.float32(1e4), np.float32(1e9)
 
 
@@ -53,7 +58,7 @@ def _density(bins: Array, *groups: tuple[Array, float]) -> Array:
             blur = max(_BLUR_OF_ONE * len(own) ** -_BLUR_FALL, _BIN_BLUR)
             counts = np.bincount(own, minlength=_BINS) / len(own)
             density += say * ndimage.gaussian_filter1d(counts, blur, mode="nearest")
-    return density / density.sum()
+    return np.asarray(density / density.sum())
 
 
 def _excess(ratio: Array) -> Array:
@@ -123,14 +128,14 @@ class Cells:
     def _apart(self) -> Array:
         return self._distance(self.inside, self._straight)
 
-    def _reach(self, strokes: list[Any]) -> float:
+    def _reach(self, strokes: list[Any], voxel: float) -> float:
         longest = max(np.max([at.stop - at.start for at in box] * self.steps) for box in strokes)
         width = 1.5
         rings = (self._apart / width).astype(np.intp).ravel()
         unlike = np.bincount(rings, np.abs(self.values).max(axis=0).ravel() > _UNLIKE)
         ends = unlike[1:] > _UNLIKE_SHARE * np.bincount(rings)[1:]
-        depth = min(width * np.argmax([*ends, True]), longest + 10)
-        return float(_REACH + _REACH_OF_STROKE * longest + _REACH_OF_DEPTH * depth)
+        depth = min(width * np.argmax([*ends, True]), longest + _DEEPEST * voxel)
+        return float(_REACH * voxel + _REACH_OF_STROKE * longest + _REACH_OF_DEPTH * depth)
 
     def _radius(self, region: Array) -> float:
         area = sum(np.count_nonzero(np.diff(region, axis=a)) / self.steps[a] for a in self._axes)
@@ -168,28 +173,32 @@ class Cells:
         outlining.cut(flat, limits, self._strides, self._state, rates, _ITERATIONS)
         return self._view(self._state[0])
 
-    def solved(self, start: Array | None, reach: float | None = None) -> Array:
+    def solved(self, start: Array | None, voxel: float, reach: float | None = None) -> Array:
         """How far each cell is inside, from 0 to 1. Each round learns from the one before.
 
-        `reach` is in the smallest steps, if it is known.
+        The size of a `voxel`, and the `reach` if it is known, are in cells.
         """
         strokes = ndimage.find_objects(ndimage.label(self.inside, np.ones((3, 3, 3)))[0])
         caution = _CAUTION if reach or len(strokes) > 1 or self.outside.any() else 1
-        costs, reach = self._jumps + _STEP * self._straight, reach or self._reach(strokes)
+        costs, reach = self._jumps + _STEP * self._straight, reach or self._reach(strokes, voxel)
         path, lasting = self._distance(self.inside, costs), -_BEYOND * _excess(self._apart / reach)
         if self.outside.any():
             rival = self._distance(self.outside, costs)
             lasting += _OUTSIDE * np.minimum((rival - path) / (rival + path + 1e-6), 0)
         region: Array | None = None if start is None else start | self.inside
-        for _ in range(_ROUNDS):
+        for row in self._state[:2]:
+            self._view(row)[:] = (
+                _UNDECIDED if region is None else np.where(region, 1 - _UNDECIDED, _UNDECIDED)
+            )
+        for local in _LOCAL:
             if region is None:
-                radius = max(reach / 3, 1.5)
+                radius = max(_FIRST_RADIUS * reach, 1.5) / caution
                 gain = self._odds(self.inside, ~self.inside)
                 gain -= _FIRST_ROAMING * _excess(path / (_FIRST_RANGE * _STEP * reach))
             else:
                 radius = self._radius(region)
                 near = self._distance(region, self._straight) < max(_SHELL * radius, 2.5)
-                gain = self._odds(region, near & ~region) + _LOCAL * self._local(region, radius)
+                gain = self._odds(region, near & ~region) + local * self._local(region, radius)
                 if usual := np.quantile(path[region], 0.8):
                     gain -= caution**2 * _ROAMING * _excess(path / usual)
             gain += lasting + _NEAR * np.exp(-path / (_NEAR_RANGE * (1 + 4 * _STEP * radius)))
