@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -15,6 +16,7 @@ from shell import COMMAND, run, table
 
 import napari_fcm as fcm
 from napari_fcm.analysis import phantoms
+from napari_fcm.core.atomic import staged
 
 PLAIN = ("--method", "fcm")
 
@@ -283,3 +285,16 @@ def test_a_table_that_the_user_changed_is_kept(tmp_path):
     for _ in range(2):
         run("segment", scan, "--out", tmp_path)
     assert [path.read_text() for path in tmp_path.glob("*yours*")] == ["mine"]
+
+
+def test_a_store_survives_when_its_successor_cannot_be_moved_in(tmp_path, monkeypatch):
+    (old := tmp_path / "a.zarr").mkdir()
+    (old / "chunk").write_text("the user's labels")
+
+    def refuse(*_):
+        raise PermissionError("in use by another program")
+
+    monkeypatch.setattr(Path, "replace", refuse)
+    with pytest.raises(PermissionError), staged(tmp_path) as place:
+        place("a.zarr").mkdir()
+    assert (old / "chunk").read_text() == "the user's labels" and list(tmp_path.iterdir()) == [old]

@@ -58,7 +58,15 @@ def staged(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[Callable[[str]
                 (folder / name).rename(staging / (name + _SET_ASIDE))
             (staging / name).replace(folder / name)
     finally:
+        _put_back(staging, folder)  # If that fails too, `clear_abandoned` does it later.
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _put_back(staging: Path, folder: Path) -> None:
+    """Restore each folder that was set aside for a new one which never arrived."""
+    for old in staging.glob("*" + _SET_ASIDE):
+        if not (folder / old.stem).exists():
+            old.rename(folder / old.stem)
 
 
 def remove(path: Path) -> None:
@@ -72,9 +80,7 @@ def clear_abandoned(folder: Path) -> None:
     """Remove what killed processes staged, and put back any folder that they had set aside."""
     for staging in folder.glob(_OWN_PREFIX + "*"):
         if not psutil.pid_exists(int(staging.name.removeprefix(_OWN_PREFIX).split("-")[0])):
-            for old in staging.glob("*" + _SET_ASIDE):
-                if not (folder / old.stem).exists():
-                    old.rename(folder / old.stem)
+            _put_back(staging, folder)
             remove(staging)
 
 

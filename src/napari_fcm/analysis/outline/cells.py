@@ -27,7 +27,7 @@ _SHELL = 0.35  # of the object's radius
 # put the border halfway between those.
 _LOCAL = 0.4, 0.4, 1.5
 _STEP = 0.28  # what a path costs per cell, beside its squared jumps
-_NEAR, _NEAR_RANGE, _OUTSIDE = 2.0, 0.12, 2.8  # the pull and the push of strokes
+_NEAR, _NEAR_RANGE, _OUTSIDE = 2.0, 0.165, 2.8  # the pull and the push of strokes
 _ROAMING, _FIRST_ROAMING, _FIRST_RANGE = 0.25, 1.1, 6.2  # the cost of a long path
 # An object reaches about this far from a stroke: so many voxels, a share of the longest stroke, and
 # a share of the way to where this share of the cells is unlike it. Beyond, cells lose.
@@ -201,7 +201,9 @@ class Cells:
                 gain = self._odds(region, near & ~region) + local * self._local(region, radius)
                 if usual := np.quantile(path[region], 0.8):
                     gain -= caution**2 * _ROAMING * _excess(path / usual)
-            gain += lasting + _NEAR * np.exp(-path / (_NEAR_RANGE * (1 + 4 * _STEP * radius)))
+            gain += lasting + _NEAR * np.exp(
+                -caution * path / (_NEAR_RANGE * (1 + 4 * _STEP * radius))
+            )
             soft = self._cut(gain, caution * radius)
             region = found = _touching(soft > 0.5, self.inside) | self.inside
         return np.asarray(np.where(found | (soft <= 0.5), soft, 0))

@@ -6,32 +6,26 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from psygnal import Signal
 
-from napari_fcm.core.classes import ClassTable
 from napari_fcm.core.edits import Edits
 from napari_fcm.core.errors import InputError
 from napari_fcm.core.lessons import Lesson
 from napari_fcm.core.types import Array, Job
-from napari_fcm.editing import measures
 from napari_fcm.editing.base import Base
 from napari_fcm.editing.segmentation import Segmentation
 from napari_fcm.editing.shaping import Change, Scene
-from napari_fcm.editing.state import State, mask_of
-from napari_fcm.io.saved.recovery import state_folder
-from napari_fcm.io.saved.stores import base_job
+from napari_fcm.editing.state import mask_of
 from napari_fcm.io.scan import Scan, resampled_note
-from napari_fcm.pipeline.inputs import Inputs
-from napari_fcm.pipeline.learning import learn_job
 from napari_fcm.pipeline.recipe import Recipe, followed_by
-from napari_fcm.pipeline.segment import announced
 from napari_fcm.viewer import navigation
 from napari_fcm.viewer.document import Document
 from napari_fcm.viewer.origin import ORIGIN, PRESET, ROLE
 from napari_fcm.viewer.outputs import LABELS, MASK, STRUCTURES
 from napari_fcm.viewer.workspace import Workspace
+from napari_fcm.widgets.segment.runs import Run, lesson_job, rest_job, run_job
 from napari_fcm.widgets.shared.connections import Connections
 from napari_fcm.widgets.shared.panel import Panel
 from napari_fcm.widgets.shared.parts import Text, one_shot
@@ -40,39 +34,6 @@ from napari_fcm.widgets.shared.source_form import SourceForm
 
 _STROKE_POLL_MS = 30
 _LIVE_PATIENCE = 0.15  # seconds; a repaint holds the interpreter's lock, and would slow the run
-
-
-class _Pending(NamedTuple):
-    document: Document
-    scan: Scan
-    recipe: Recipe
-    lesson: Edits | None = None
-    keep_mask: bool = True
-    live: bool = False
-    pooled: Sequence[tuple[Inputs, Edits]] = ()  # the images that teach its model
-    classes: ClassTable = ClassTable()  # of those images together
-
-
-def _run_job(asked: _Pending, state: State, under: Base | None) -> Job[Base]:
-    recipe = asked.recipe
-    if asked.pooled:
-        lesson = yield from announced(_lesson_job(asked))
-        settings = recipe.settings.replace(model=None).taught(lesson)
-        recipe = replace(recipe, passes=(*recipe.passes[:-1], recipe.passes[-1].using(settings)))
-    base = yield from announced(base_job(asked.scan, recipe, under, state_folder()))
-    state.rebased(base)  # Whatever this has to read is then not read on the window's thread.
-    return base
-
-
-def _lesson_job(asked: _Pending | None) -> Job[Lesson | None]:
-    if asked and asked.pooled:
-        return Lesson(model=asked.classes.naming((yield from learn_job(asked.pooled))))
-    return (yield from asked.recipe.lesson(asked.scan)) if asked else None
-
-
-def _rest_job(segmentation: Segmentation, time_axes: tuple[int, ...]) -> Job[Segmentation | None]:
-    yield from segmentation.base.memberships()
-    return (yield from measures.structures(segmentation, time_axes))
 
 
 class Controller:
@@ -87,7 +48,7 @@ class Controller:
         self.workspace = Workspace.of(self.viewer)
         self._watched, self._watched_mask = Connections(), Connections()
         self._loader = panel.new_worker()
-        self._pending: _Pending | None = None
+        self._pending: Run | None = None
         self.in_use = Text("")
         self._tool_job: Job[Any] | None = None
         self.pooled = False  # whether the examples of all open images teach
@@ -129,14 +90,14 @@ class Controller:
         return document if (document := self.chosen) and document.layer is not None else None
 
     @property
-    def latest(self) -> _Pending:
+    def latest(self) -> Run:
         """The run under way, or else the result's. Refinements build on this."""
         document, pending = self.document, self._pending
         if pending and pending.document is document and self.busy:
             return pending
         if (base := document.segmentation.base).recipe is None:
             raise InputError("These labels are not from a run. Press Segment first.")
-        return _Pending(document, base.image, base.recipe)
+        return Run(document, base.image, base.recipe)
 
     def choose(self) -> None:
         """Follow the image that is now chosen."""
@@ -225,7 +186,7 @@ class Controller:
         if self._pending and self._pending.live and self.worker.busy:
             self.worker.cancel()
 
-    def _wanted(self, lesson: Edits | None = None, **changes: Any) -> _Pending:
+    def _wanted(self, lesson: Edits | None = None, **changes: Any) -> Run:
         document, (scan, recipe) = self.document, self.asked()
         recipe, base = recipe.revised(**changes), document.segmentation.base
         mates = self.classmates()
@@ -241,7 +202,7 @@ class Controller:
         classes = document.segmentation.classes.completed_by(
             each.segmentation.classes for each, _ in mates
         )
-        return _Pending(document, scan, recipe, lesson, own_mask, pooled=pooled, classes=classes)
+        return Run(document, scan, recipe, lesson, own_mask, pooled=pooled, classes=classes)
 
     def segment(self, lesson: Edits | None = None, *, live: bool = False, **changes: Any) -> None:
         asked = self._wanted(lesson, **changes)._replace(live=live)
@@ -262,7 +223,7 @@ class Controller:
                         f"The examples are on {other.source.layer.name}. Choose that image in the "
                         "Segment panel to apply them, or close it."
                     )
-        return _lesson_job(asked)
+        return lesson_job(asked)
 
     def revise(self, **changes: Any) -> None:
         """Run the same fit again, with a change to what acts after it."""
@@ -270,7 +231,7 @@ class Controller:
             self.latest._replace(recipe=self.latest.recipe.revised(**changes), live=False), None
         )
 
-    def _run(self, asked: _Pending, under: Base | None) -> None:
+    def _run(self, asked: Run, under: Base | None) -> None:
         document, start, self._pending = asked.document, time.perf_counter(), asked
         layer = None if asked.keep_mask else self.users_mask
         drawn = layer is not None and not {ORIGIN, ROLE} & set(layer.metadata)
@@ -295,7 +256,7 @@ class Controller:
             self.present(document, commit, summary, base.facts.warnings)
 
         self.worker.start(
-            _run_job(asked, document.next_state, under), done, patience=_LIVE_PATIENCE * asked.live
+            run_job(asked, document.next_state, under), done, patience=_LIVE_PATIENCE * asked.live
         )
 
     def scene(self) -> Scene:
@@ -365,7 +326,7 @@ class Controller:
             self.committed.emit()
             self.status.text.say(" ".join([summary, *warnings]), warning=bool(warnings))
             add = partial(self._add_layers, document, shown.base)
-            self._loader.start(_rest_job(shown, time_axes), lambda found: self._queue(add(found)))
+            self._loader.start(rest_job(shown, time_axes), lambda found: self._queue(add(found)))
 
         self._queue(steps())
 
