@@ -180,6 +180,8 @@ class Cells:
         """
         strokes = ndimage.find_objects(ndimage.label(self.inside, np.ones((3, 3, 3)))[0])
         caution = _CAUTION if reach or len(strokes) > 1 or self.outside.any() else 1
+        # Around a mere point, the last round would run on into like tissue that it touches.
+        weights = _LOCAL[:1] * len(_LOCAL) if reach else _LOCAL
         costs, reach = self._jumps + _STEP * self._straight, reach or self._reach(strokes, voxel)
         path, lasting = self._distance(self.inside, costs), -_BEYOND * _excess(self._apart / reach)
         if self.outside.any():
@@ -190,7 +192,7 @@ class Cells:
             self._view(row)[:] = (
                 _UNDECIDED if region is None else np.where(region, 1 - _UNDECIDED, _UNDECIDED)
             )
-        for local in _LOCAL:
+        for local in weights:
             if region is None:
                 radius = max(_FIRST_RADIUS * reach, 1.5) / caution
                 gain = self._odds(self.inside, ~self.inside)
@@ -205,5 +207,6 @@ class Cells:
                 -caution * path / (_NEAR_RANGE * (1 + 4 * _STEP * radius))
             )
             soft = self._cut(gain, caution * radius)
-            region = found = _touching(soft > 0.5, self.inside) | self.inside
-        return np.asarray(np.where(found | (soft <= 0.5), soft, 0))
+            region = _touching(soft > 0.5, self.inside) | self.inside
+        assert region is not None
+        return np.asarray(np.where(region | (soft <= 0.5), soft, 0))
