@@ -32,6 +32,7 @@ from napari_fcm.widgets.shared.settings_form import SettingsForm
 from napari_fcm.widgets.shared.source_form import SourceForm
 
 OPTIONS, CORRECT, INSPECT, SAVE = range(4)
+_WIDER_THAN_ANY_LABEL = "Classes  "
 
 
 class SegmentPanel(Panel):
@@ -83,9 +84,8 @@ class SegmentPanel(Panel):
             row(self.run_button, self.teach_button, self.previewer.checkbox),
             self.views.planes_row,
         )
-        labels = top.native.findChildren(QLabel)
-        for label in labels:
-            label.setFixedWidth(max(each.sizeHint().width() for each in labels))
+        for label in top.native.findChildren(QLabel):
+            label.setFixedWidth(label.fontMetrics().horizontalAdvance(_WIDER_THAN_ANY_LABEL))
         self.run_button.native.parent().layout().setStretch(0, 1)
         self.tabs = QTabWidget()
         self.tabs.addTab(
