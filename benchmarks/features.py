@@ -101,7 +101,7 @@ def in_python(image, truth, spacing, options):
         "volumes": result.volumes,
         "regions": partial(fcm.regions, result.labels, spacing),
         "doubtful regions": partial(fcm.doubtful_regions, result.memberships, spacing),
-        "smart fix": partial(
+        "similar_region": partial(
             fcm.similar_region, image, centre, 10 * min(spacing), spacing, channel_axis=0
         ),
     }

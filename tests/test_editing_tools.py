@@ -148,3 +148,12 @@ def test_islands_thresholds_and_scissors():
     loop = np.array([(0, 0), (0, 9), (9, 9), (9, 0)])
     assert np.array_equal(applied(labels, shaping.cut, loop, np.eye(3)[1:]), labels - left)
     assert np.array_equal(applied(labels, shaping.cut, loop, np.eye(3)[1:], inside=False), left)
+
+
+def test_filling_joins_the_painted_slices_and_nothing_else():
+    blank, fixes = np.zeros((40, 40, 40), np.uint8), ball((40,) * 3, (9, 20, 20), 7).astype(int)
+    pair = ball((40, 40), (4, 20), 2) | ball((40, 40), (35, 20), 2)
+    fixes[[25, 30]] = pair
+    expected = fixes.copy()
+    expected[25:30] = pair
+    assert np.array_equal(applied(blank, shaping.filled, fixes=fixes), expected)

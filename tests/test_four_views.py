@@ -203,3 +203,14 @@ def test_no_message_moves_a_control_and_nothing_is_too_wide(window, four):
             assert (
                 area.widget().minimumSizeHint().width() <= panel.correct.native.viewport().width()
             )
+
+
+def test_undo_takes_the_latest_step_while_an_outline_is_open(window, four):
+    window.click("Outline")
+    window.drag_in(0, CENTRE)
+    window.click("Fix brush")
+    window.key(Qt.Key.Key_H)
+    window.drag_in(0, (0, 5, 5))
+    assert window.labels.visible and window.labels.data.any()
+    window.undo()
+    assert not window.labels.data.any() and window.document.outputs.get(OUTLINE) is not None

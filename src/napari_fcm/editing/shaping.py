@@ -156,25 +156,43 @@ def cut(scene: Scene, corners: Array, sight: Array, *, inside: bool = True) -> C
     return scene.taking(chosen)
 
 
-def _sparsest_axis(marked: Array, axes: Sequence[int]) -> int:
-    def share(axis: int) -> float:
-        used = np.flatnonzero(marked.any(axis=tuple(set(range(marked.ndim)) - {axis})))
-        return len(used) / (np.ptp(used) + 1)
+def _drawn_across(parts: Array, axes: Sequence[int]) -> int:
+    """The axis along which the most parts are one slice thick; or else the slices are sparsest."""
+    boxes = ndimage.find_objects(parts)
 
-    return min(axes, key=share)
+    def rank(axis: int) -> tuple[int, float]:
+        used = np.flatnonzero(parts.any(axis=tuple(set(range(parts.ndim)) - {axis})))
+        flat = sum(box[axis].stop - box[axis].start == 1 for box in boxes)
+        return -flat, len(used) / (np.ptp(used) + 1)
+
+    return min(axes, key=rank)
+
+
+def _bystanders(parts: Array, axis: int) -> Array:
+    """The solid parts that have no other before or behind them. They were finished earlier."""
+    farthest = parts.max(axis=axis, keepdims=True)
+    shared = ((parts > 0) & (parts != farthest)).any(axis=axis, keepdims=True)
+    solid = [
+        k
+        for k, box in enumerate(ndimage.find_objects(parts), 1)
+        if box[axis].stop - box[axis].start > 2
+    ]
+    return np.isin(parts, np.setdiff1d(solid, parts[shared & (parts > 0)]))
 
 
 def filled(scene: Scene, axis: int | None = None, *, all_classes: bool = False) -> Change:
     """Fill between the slices on which the class was painted, or with the eraser erased.
 
-    Without an `axis`, it is the one along which the painted slices lie furthest apart.
+    Without an `axis`, it is the one across which they were painted.
     """
     fixes = scene.segmentation.fixes.dense(scene.segmentation.shape, scene.box)
     drawn = fixes if all_classes else fixes * (fixes == as_fixes(scene.label))
     space = scene.inputs.space_axes
     if not drawn.any():
         raise InputError("Paint the chosen class on two or more slices first.")
-    axis = _sparsest_axis(drawn, space) if axis is None else axis
+    parts = ndimage.label(drawn)[0]
+    axis = _drawn_across(parts, space) if axis is None else axis
+    drawn = drawn * ~_bystanders(parts, axis)
     steps = np.take(scene.inputs.spacing, space)
     flat = drawn.reshape(np.take(drawn.shape, space))
     whole = interpolate(flat, space.index(axis), steps.tolist()).reshape(drawn.shape)

@@ -15,12 +15,12 @@ _HEADER = b"napari-fcm SPACE=RAS".ljust(80)  # 3D Slicer reads the space from he
 
 
 def write_stl(path: Path, shape: Array, grid: Grid) -> None:
-    """`shape` is a mask on the grid. Lengths are millimetres, or voxels without a voxel size."""
-    if shape.ndim != 3 or grid.time_axes:
-        raise InputError("A surface needs one 3D volume.")
+    """`shape` is a mask of one time point. Lengths are millimetres, or voxels without a voxel size."""
+    if shape.ndim != 3:
+        raise InputError("A surface needs a 3D volume.")
     if not shape.any():
         raise InputError("There is no voxel of the chosen classes, and so no surface.")
-    vertices, faces, _ = surface(shape, grid.spacing)
+    vertices, faces, _ = surface(shape, grid.steps)
     to_scanner = grid.to_scanner
     corners = (vertices @ to_scanner[:3, :3].T + to_scanner[:3, 3])[faces]
     facets = np.zeros(len(faces), _FACET)

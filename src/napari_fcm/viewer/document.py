@@ -43,7 +43,8 @@ class Document:
         self.target: Role = LABELS  # what the tools edit: the labels, or the mask
         self.chosen: dict[Role, int] = {LABELS: 1, MASK: 1}  # the class that they paint
         self.limits = Limits()  # of the Fix brush
-        self.undo_first: Callable[[], object] | None = None  # a tool's steps, before the work's
+        # What takes back a tool's own step, and the state at which that is the latest one.
+        self.undo_first: tuple[Callable[[], object], State] | None = None
         self.strokes: dict[Role, Strokes] = {}
         self._mask: tuple[Segmentation | None, Any] = None, None
         self._no_mask = Segmentation(Base(self.state.examples.base.labels), INSIDE)
@@ -188,7 +189,7 @@ class Document:
     def paint(self, role: Role, where: Array, label: int) -> None:
         """A brush's stroke in a view that is not napari's."""
         self.sync()
-        labels = np.full(len(where), label)
+        labels, self.layer_for(role).visible = np.full(len(where), label), True
         kept = self.permitted(role, where, labels)
         self._fix(role, where[kept], labels[kept], limited=role != EXAMPLES)
 
@@ -256,8 +257,8 @@ class Document:
         self.do(self.state.edited(role, new))
 
     def undo(self) -> None:
-        if self.undo_first:
-            self.undo_first()
+        if self.undo_first and self.undo_first[1] is self.state:
+            self.undo_first[0]()
         else:
             self._travel(self.work.history.undo)
 

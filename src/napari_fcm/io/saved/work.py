@@ -156,11 +156,14 @@ class Work:
         self.settle(saved := finish(self.saving(Path(folder), Options())))
         return saved.to.record_path
 
-    def save_surface(self, path: str | os.PathLike[str], classes: int | Sequence[int]) -> None:
+    def save_surface(
+        self, path: str | os.PathLike[str], classes: int | Sequence[int], frame: int = 0
+    ) -> None:
         """Write the smooth surface around some classes as STL, in the scanner's RAS and in mm."""
         if (labels := self.state.labels).base.is_lazy:
             raise InputError("This image is too large for a surface. Open a coarser level.")
-        write_stl(Path(path), np.isin(labels.labels(), classes), self.scan.grid)
+        shape, grid = np.isin(labels.labels(), classes), self.scan.grid
+        write_stl(Path(path), shape.take(frame, *grid.time_axes) if grid.time_axes else shape, grid)
 
     def save_figure(
         self,

@@ -285,6 +285,9 @@ class Controller:
         def apply(where: Array, fixes: Array) -> None:
             document.sync()
             kept = document.permitted(role, where, fixes)
+            if not kept.any() and then(part := document.part(role)) is part:
+                self.status.say("Nothing changed.")
+                return
             document.edit(role, then(document.part(role).fixed(where[kept], fixes[kept])))
             size = document.work.grid.size_text(int(kept.sum()))
             self.status.say(f"{size} changed. Ctrl+Z takes it back.")

@@ -149,7 +149,9 @@ class SaveTab:
     def save_surface(self, path: Path) -> None:
         document = self._controller.document
         ticked = set(document.require_labels().listed) - document.outputs.hidden_classes
-        self._export(path, partial(document.work.save_surface, path, sorted(ticked)))
+        index = navigation.index_in_view(self._controller.viewer, document.source)
+        frame = sum(index[axis] for axis in document.work.grid.time_axes)
+        self._export(path, partial(document.work.save_surface, path, sorted(ticked), frame))
 
     def _copy(self, text: str) -> None:
         QApplication.clipboard().setText(text)  # type: ignore[union-attr]

@@ -46,8 +46,9 @@ class Outlining:
         controller.panel.at_end(self.discard)
 
     def _follow(self) -> None:
-        if self._document is not self._controller.chosen:
+        if self._document and self._document is not self._controller.chosen:
             self.discard()
+            self._controller.status.warn("The outline was not accepted, and is discarded.")
 
     def discard(self) -> None:
         document, self._document, self._strokes, self._found = self._document, None, [], None
@@ -62,7 +63,12 @@ class Outlining:
             raise InputError("Start with a stroke inside the object.")
         if len(points):
             self._document = document = self._controller.document
-            document.undo_first = self._take_back
+            times = document.work.grid.time_axes
+            if self._strokes and any(points[0, a] != self._strokes[0][0][0, a] for a in times):
+                raise InputError(
+                    "The outline is on another time point. Accept or discard it first."
+                )
+            document.undo_first = self._take_back, document.state
             self._strokes.append((points, outside))
             self._find(document)
 

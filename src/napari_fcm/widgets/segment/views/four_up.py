@@ -14,7 +14,7 @@ from napari_fcm.widgets.segment.views.solid import Solid
 from napari_fcm.widgets.shared.connections import Connections
 from napari_fcm.widgets.shared.parts import Tiles, one_shot
 
-_LOOKS = "visible", "opacity", "colormap", "contrast_limits", "gamma", "contour", "data"
+_LOOKS = "visible", "opacity", "colormap", "contrast_limits", "contour", "data"
 _STEPS = {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}
 
 
