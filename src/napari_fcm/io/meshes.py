@@ -15,7 +15,7 @@ _HEADER = b"napari-fcm SPACE=RAS".ljust(80)  # 3D Slicer reads the space from he
 
 
 def write_stl(path: Path, shape: Array, grid: Grid) -> None:
-    """`shape` is a mask of one time point. Lengths are millimetres, or voxels without a voxel size."""
+    """`shape` is a mask of one time point. Lengths are in mm, or voxels without a voxel size."""
     if shape.ndim != 3:
         raise InputError("A surface needs a 3D volume.")
     if not shape.any():

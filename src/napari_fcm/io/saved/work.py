@@ -163,7 +163,9 @@ class Work:
         if (labels := self.state.labels).base.is_lazy:
             raise InputError("This image is too large for a surface. Open a coarser level.")
         shape, grid = np.isin(labels.labels(), classes), self.scan.grid
-        write_stl(Path(path), shape.take(frame, *grid.time_axes) if grid.time_axes else shape, grid)
+        write_stl(
+            Path(path), shape.take(frame, grid.time_axes[0]) if grid.time_axes else shape, grid
+        )
 
     def save_figure(
         self,
