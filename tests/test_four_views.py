@@ -8,7 +8,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QScrollArea
 from scans import write_nifti
 from test_editing_tools import ball, dice, noisy
-from window import LEFT, PLAIN, pause, wait_until
+from window import LEFT, PLAIN, wait_until
 
 from napari_fcm.viewer import navigation
 from napari_fcm.viewer.outputs import MASK, OUTLINE
@@ -57,7 +57,6 @@ def test_the_planes_are_linked_and_each_zooms_pans_and_sets_the_contrast(window,
         np.ptp(window.viewer.layers[0].contrast_limits) > np.ptp(limits) and axial.picture != before
     )
     window.click("Axial")
-    pause(0.3)  # The canvas is laid out and drawn again.
     assert window.canvas.native.isVisible() and not four.isVisible()
 
 
@@ -105,7 +104,6 @@ def test_the_brush_keeps_to_its_limits_in_every_view(window, four):
     painted = window.labels.data == 1
     assert painted.sum() > 80 and TUMOUR[painted].all()
     window.click("Axial")
-    pause(0.3)  # The canvas is laid out and drawn again.
     fixing.over.native.setCurrentIndex(1)
     window.key(Qt.Key.Key_2)
     window.drag((z := crosshair(window)[0], 30, 2), (z, 30, 54))
@@ -160,7 +158,6 @@ def test_scissors_cut_along_the_line_of_sight_in_naparis_3d_view(window, four):
     window.panel.correct.shaping.values.low.value = "0.5"
     window.click("Threshold")
     window.click("Axial")
-    pause(0.3)  # The canvas is laid out and drawn again.
     window.viewer.dims.ndisplay = 3
     window.click("Cut")
     canvas, before = window.canvas.native, window.labels.data.copy()

@@ -189,7 +189,9 @@ class Document:
     def paint(self, role: Role, where: Array, label: int) -> None:
         """A brush's stroke in a view that is not napari's."""
         self.sync()
-        labels, self.layer_for(role).visible = np.full(len(where), label), True
+        if not (layer := self.layer_for(role)).visible:  # Setting it again would reset its mode.
+            layer.visible = True
+        labels = np.full(len(where), label)
         kept = self.permitted(role, where, labels)
         self._fix(role, where[kept], labels[kept], limited=role != EXAMPLES)
 

@@ -164,7 +164,9 @@ class Work:
             raise InputError("This image is too large for a surface. Open a coarser level.")
         shape, grid = np.isin(labels.labels(), classes), self.scan.grid
         write_stl(
-            Path(path), shape.take(frame, grid.time_axes[0]) if grid.time_axes else shape, grid
+            Path(path),
+            np.moveaxis(shape, grid.time_axes[0], 0)[frame] if grid.time_axes else shape,
+            grid,
         )
 
     def save_figure(
